@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint conformance bench
+
+demo: .venv/product
+	$(BIN)/trunkline demo
+
+test: .venv/dev
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+# Needs Node 22 or later on PATH.
+conformance: .venv/dev conformance/node_modules/.installed
+	$(BIN)/pytest -q conformance
+
+bench: .venv/dev
+	$(BIN)/python -m conformance.bench.acp
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/product
+
+conformance/node_modules/.installed: conformance/package.json
+	cd conformance && npm install --no-package-lock --no-audit --no-fund
+	touch $@

@@ -1,0 +1,1 @@
+"""Drives `openseek serve` as an engine."""

@@ -1,0 +1,1 @@
+"""Drives `symphony stdio` as an engine."""

@@ -1,0 +1,78 @@
+"""The standing goal and its budget of unprompted turns."""
+
+from .commands import Command
+from .content import text_of
+from .events import Events
+from .jsonl import Json
+from .session import Session
+
+AUTO_TURNS = 20
+
+
+class Goal:
+    """Changes are logged at once, and reach stdout only at the next `announce`."""
+
+    def __init__(self, session: Session, events: Events) -> None:
+        self.text = ""
+        self.auto = False
+        self._blocked = False
+        self._turns_left = 0
+        self._session = session
+        self._events = events
+        self._unannounced: list[tuple[str, Json]] = []
+        for notice in session.notices:
+            self._follow(notice)
+
+    @property
+    def open(self) -> bool:
+        return bool(self.text) and not self._blocked
+
+    def update(self, command: Command) -> str:
+        """Set or clear the goal, and return the notice that tells the model."""
+        text = text_of(command.content)
+        notice = f"[goal] {text}" if text else "[goal cleared]"
+        self._change(notice, "goal_updated", goal=text or None)
+        self.auto, self._turns_left = command.auto, AUTO_TURNS
+        return notice
+
+    def report(self, status: str, reason: str) -> None:
+        """Take the model's verdict, given through the `goal` tool."""
+        if not self.text:
+            raise ValueError("no goal is set")
+        if status == "met":
+            self._change("[goal cleared]", "goal_updated", goal=None)
+        elif status == "blocked":
+            self._change(f"[goal blocked] {reason}", "goal_blocked", reason=reason)
+        elif status != "continuing":
+            raise ValueError(f"unknown goal status: {status}")
+        elif self._blocked:
+            self._change("[goal unblocked]", "goal_unblocked")
+
+    def announce(self) -> None:
+        for event, fields in self._unannounced:
+            self._events.emit(event, **fields)
+        self._unannounced.clear()
+
+    def claim_turn(self) -> bool:
+        """Say whether an unprompted turn follows, and charge it to the budget."""
+        if not (self.auto and self.open):
+            return False
+        if self._turns_left:
+            self._turns_left -= 1
+            self._events.emit("goal_continue", remaining=self._turns_left)
+        else:
+            self.auto = False
+            self._events.emit("goal_budget_exhausted", turns=AUTO_TURNS)
+        return self.auto
+
+    def _change(self, notice: str, event: str, **fields: object) -> None:
+        self._session.append("runtime_notice", {"content": notice})
+        self._follow(notice)
+        self._unannounced.append((event, fields))
+
+    def _follow(self, notice: str) -> None:
+        marker, _, text = notice.partition("]")
+        if marker in ("[goal", "[goal cleared"):
+            self.text, self._blocked = text.strip(), False
+        elif marker in ("[goal blocked", "[goal unblocked"):
+            self._blocked = marker == "[goal blocked"

@@ -1,0 +1,89 @@
+"""Acts out one model response, with the faults that its step asks for."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .events import Events, write_stdout
+from .jsonl import Json, encode_line, json_line
+from .options import Options
+from .script import Step
+
+POLL_SECONDS = 0.005
+# Undelayed fragments go out in batches: large enough to be fast, small enough to let a cancel in.
+BATCH = 256
+
+
+class ModelError(Exception):
+    """The provider failed, as scripted."""
+
+
+class Model:
+    def __init__(self, options: Options, events: Events) -> None:
+        self._options = options
+        self._events = events
+
+    def record_request(self, tools: list[str], messages: list[Json]) -> None:
+        with open(self._options.model_log, "ab", buffering=0) as log:
+            log.write(json_line({"pid": os.getpid(), "tools": tools, "messages": messages}))
+
+    async def respond(self, step: Step, text: list[str]) -> None:
+        write_raw(step.raw)
+        if step.stderr:
+            os.write(2, step.stderr.encode(errors="backslashreplace"))
+        if step.retry and self._options.generation == "C":
+            await self._stream("assistant_delta", step.retry, step.delay)
+            self._events.emit("stream_retry", attempt=1, max_attempts=3, reason="the stream was cut")
+        if self._options.generation != "A":
+            await self._stream("reasoning_delta", step.reasoning, step.delay)
+        await self._stream("assistant_delta", text, step.delay, step.repeat)
+        await self.conclude(step)
+
+    async def conclude(self, step: Step) -> None:
+        """Hold, hang, exit or fail, as the step says."""
+        if step.wait_for_file:
+            await self._file_exists(step.wait_for_file)
+        while step.hang:
+            signal.pause()
+        if step.exit is not None and not (step.tool_calls and step.exit_when_file):
+            os._exit(step.exit)
+        if step.fail is not None:
+            raise ModelError(step.fail)
+        # Even an instant response lets the waiting commands in.
+        await asyncio.sleep(0)
+
+    @contextmanager
+    def scripted_crash(self, step: Step) -> Iterator[None]:
+        """Exit if the step's `exit_when_file` appears while the block runs."""
+        if step.exit is None:
+            yield
+            return
+        watcher = asyncio.create_task(self._exit_when_file(step.exit_when_file, step.exit))
+        try:
+            yield
+        finally:
+            watcher.cancel()
+        # A quick tool can make the file and finish between two polls.
+        if (self._options.workspace / step.exit_when_file).exists():
+            os._exit(step.exit)
+
+    async def _exit_when_file(self, name: str, status: int) -> None:
+        await self._file_exists(name)
+        os._exit(status)
+
+    async def _file_exists(self, name: str) -> None:
+        while not (self._options.workspace / name).exists():
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _stream(self, event: str, fragments: list[str], delay: float, repeat: int = 1) -> None:
+        lines = [self._events.line(event, content=fragment) for fragment in fragments if fragment] * repeat
+        size = 1 if delay else BATCH
+        for start in range(0, len(lines), size):
+            await asyncio.sleep(delay)
+            write_stdout(b"".join(lines[start : start + size]))
+
+
+def write_raw(lines: list[str]) -> None:
+    write_stdout(b"".join(map(encode_line, lines)))

@@ -1,0 +1,183 @@
+"""The command line: the simulator's flags, then `serve` and openseek's own."""
+
+import os
+import sys
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HELP = """\
+Usage: python -m trunkline_openseek.simulator [flags] serve [openseek's flags]
+
+A simulator of `openseek serve`. It calls no model: the answers come from a script.
+
+  --generation A|B|C    Protocol generation to act out (default B).
+  --script FILE         JSON file of trigger phrases and the steps that they play.
+  --no-log              Keep no session log, even with --session.
+  --call-limit SECONDS  Time allowed for one MCP call (default 120).
+  --model-log FILE      Append what the model would see, one JSON line for each step.
+  --require-key         Refuse to start without an API key, as openseek does."""
+
+SIMULATOR_FLAGS = ("generation", "script", "no-log", "call-limit", "model-log", "require-key")
+SWITCHES = ("no-log", "require-key", "no-session", "review-gate")
+# Flag -> (generations that accept it, generations that also read it from OPENSEEK_<FLAG>).
+SERVE_FLAGS = {
+    "api-key": ("ABC", ""),
+    "model": ("ABC", "ABC"),
+    "api-url": ("ABC", "ABC"),
+    "thinking": ("ABC", "ABC"),
+    "max-steps": ("ABC", "ABC"),
+    "dir": ("ABC", "A"),
+    "session": ("ABC", "A"),
+    "session-root": ("ABC", "A"),
+    "no-session": ("ABC", ""),
+    "mcp-config": ("ABC", "ABC"),
+    "approval": ("BC", "BC"),
+    "system-prompt-file": ("ABC", "ABC"),
+    "system-prompt-addendum-file": ("ABC", "ABC"),
+    "global-skills-dir": ("ABC", "ABC"),
+    "review-gate": ("ABC", ""),
+    "review-deadline": ("BC", ""),
+    "retry-attempts": ("C", ""),
+    "retry-backoff-ms": ("C", ""),
+}
+MODELS = {
+    "deepseek-v4-pro": "ABC",
+    "deepseek-v4-flash": "ABC",
+    "deepseek-flash": "C",
+    "glm-5.3": "BC",
+    "glm-5.3-flash": "BC",
+    "kimi-k2.7-code": "ABC",
+    "kimi-k2.7-code-highspeed": "ABC",
+}
+# Late C's `review` and `yolo` are acted out as their nearest older policy.
+LATE_POLICIES = {"review": "ask", "yolo": "always"}
+
+
+class FatalError(Exception):
+    """Stops the start-up with `error: <text>` on stderr and status 1."""
+
+
+@dataclass(frozen=True)
+class Options:
+    generation: str
+    script: str
+    call_limit: float
+    model_log: str
+    workspace: Path
+    session_id: str
+    log_path: Path | None
+    system_prompt_files: list[str]
+    mcp_configs: list[str]
+    approval: str
+    max_steps: float
+
+
+class Flags(dict[str, list[str]]):
+    """Every value given for each flag, with checked access to the only one."""
+
+    def text(self, name: str, default: str = "") -> str:
+        values = self.get(name, [default])
+        if len(values) > 1:
+            raise FatalError(f"argument '--{name}' cannot be used multiple times")
+        return values[0]
+
+    def choice(self, name: str, default: str, allowed: Collection[str]) -> str:
+        if (value := self.text(name, default)) not in allowed:
+            raise FatalError(f"unknown {name}: {value} (expected {', '.join(allowed)})")
+        return value
+
+    def positive(self, name: str, default: float, kind: type[float]) -> float:
+        try:
+            if (value := kind(self.text(name)) if name in self else default) > 0:
+                return value
+        except ValueError:
+            pass
+        raise FatalError(f"--{name} must be a positive number")
+
+
+def parse_options(arguments: list[str]) -> Options:
+    words = iter(arguments)
+    own, command = _read_flags(words, SIMULATOR_FLAGS)
+    if command != "serve":
+        raise FatalError("only the serve command is simulated")
+    generation = own.choice("generation", "B", ("A", "B", "C"))
+    flags = _read_serve_flags(words, generation)
+
+    default_model = "deepseek-v4-pro" if generation == "A" else "deepseek-v4-flash"
+    model = flags.choice("model", default_model, [name for name in MODELS if generation in MODELS[name]])
+    flags.choice("thinking", "high", ("no", "high", "max"))
+    policies = ["never", "ask", "always", *(LATE_POLICIES if generation == "C" else ())]
+    policy = flags.choice("approval", "never", policies)
+    if "require-key" in own and not flags.text("api-key"):
+        _require_key_in_environment(model, generation)
+
+    workspace = Path(flags.text("dir", ".")).absolute()
+    session_id = _session_id(flags)
+    directory = workspace / flags.text("session-root", ".openseek") / "sessions" / session_id
+    logged = session_id and "no-log" not in own
+    configs = flags.get("mcp-config", []) if generation == "C" else [flags.text("mcp-config")]
+    prompt_files = [flags.text("system-prompt-file"), flags.text("system-prompt-addendum-file")]
+    return Options(
+        generation=generation,
+        script=own.text("script"),
+        call_limit=own.positive("call-limit", 120, float),
+        model_log=own.text("model-log"),
+        workspace=workspace,
+        session_id=session_id,
+        log_path=directory / f"openseek_session-{session_id}.jsonl" if logged else None,
+        system_prompt_files=[path for path in prompt_files if path],
+        mcp_configs=[path for path in configs if path],
+        approval=LATE_POLICIES.get(policy, policy),
+        max_steps=flags.positive("max-steps", float("inf"), int),
+    )
+
+
+def _read_flags(words: Iterator[str], known: Collection[str]) -> tuple[Flags, str | None]:
+    """Consume flags up to the first positional word, and return both."""
+    flags = Flags()
+    for word in words:
+        if word in ("-h", "--help"):
+            print(HELP)
+            sys.exit(0)
+        if not word.startswith("-"):
+            return flags, word
+        flag, equals, inline = word.partition("=")
+        if (name := flag.removeprefix("--")) not in known:
+            raise FatalError(f"unexpected argument '{flag}' found")
+        value = inline if equals or name in SWITCHES else next(words, None)
+        if value is None:
+            raise FatalError(f"a value is required for '{flag}' but none was supplied")
+        flags.setdefault(name, []).append(value)
+    return flags, None
+
+
+def _read_serve_flags(words: Iterator[str], generation: str) -> Flags:
+    known = [name for name, (accepted_in, _) in SERVE_FLAGS.items() if generation in accepted_in]
+    flags, positional = _read_flags(words, known)
+    if positional is not None:
+        raise FatalError(f"unexpected argument '{positional}' found")
+    for name, (_, inherited_in) in SERVE_FLAGS.items():
+        value = os.environ.get("OPENSEEK_" + name.upper().replace("-", "_"))
+        if value and generation in inherited_in:
+            flags.setdefault(name, [value])
+    return flags
+
+
+def _require_key_in_environment(model: str, generation: str) -> None:
+    variable = model.partition("-")[0].upper()
+    if os.environ.get(variable):
+        return
+    if generation != "A":
+        raise FatalError(f"an API key is required for {model}: pass --api-key")
+    provider = "Kimi" if variable == "KIMI" else "DeepSeek"
+    raise FatalError(f"an API key is required for {provider} models: pass --api-key or set {variable}")
+
+
+def _session_id(flags: Flags) -> str:
+    session_id = flags.text("session")
+    if "session" in flags and "no-session" in flags:
+        raise FatalError("--no-session contradicts --session; pick one behavior")
+    if "session" in flags and (session_id in ("", ".", "..") or "/" in session_id or "\\" in session_id):
+        raise FatalError(f"invalid session id: {session_id}")
+    return session_id

@@ -1,0 +1,20 @@
+"""What a tool hands back."""
+
+from typing import NamedTuple
+
+BRIEF_LENGTH = 72
+CONTENT_UNITS = 60_000
+
+
+class Result(NamedTuple):
+    content: str
+    brief: str | None = None
+    is_error: bool = False
+
+    def clipped(self) -> "Result":
+        """Cut to openseek's limits, which count the content in UTF-16 units."""
+        units = self.content.encode("utf-16-le", "replace")[: 2 * CONTENT_UNITS]
+        brief = (self.brief or "").partition("\n")[0]
+        if len(brief) > BRIEF_LENGTH:
+            brief = brief[: BRIEF_LENGTH - 1] + "…"
+        return Result(units.decode("utf-16-le", "ignore"), brief or None, self.is_error)

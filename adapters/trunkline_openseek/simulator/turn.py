@@ -1,0 +1,193 @@
+"""One turn, from the user's item in the log to the terminal event."""
+
+import asyncio
+import itertools
+from typing import NamedTuple
+
+from .commands import Command
+from .engine import Engine
+from .jsonl import Json, loads
+from .model import ModelError, write_raw
+from .result import Result
+from .script import Step
+from .session import CHARACTERS_PER_TOKEN, StorageError
+from .tools import ToolCall
+
+
+class Ending(NamedTuple):
+    event: str
+    fields: Json
+    # The payload of the log's terminal item.
+    stored: Json
+
+
+def _finished(answer: str) -> Ending:
+    return Ending("agent_finished", {"answer": answer}, {"kind": "finished", "message": answer})
+
+
+def _failed(error: str) -> Ending:
+    return Ending("turn_failed", {"error": error}, {"kind": "failed", "message": error})
+
+
+INTERRUPTED = Ending(
+    "agent_aborted", {"reason": "interrupted"}, {"kind": "interrupted", "message": "cancelled"}
+)
+
+
+class Turn:
+    def __init__(self, engine: Engine, prompt: Command, trigger_text: str) -> None:
+        self._engine = engine
+        self._prompt = prompt
+        self._generation = engine.options.generation
+        self._emit = engine.events.emit
+        self._log = engine.session.append
+        self._playback = engine.script.play(trigger_text)
+        self._step = Step()
+        self._text = ""
+        self._call_numbers = itertools.count(1)
+        self._cached_tokens = 0
+        self._goal_checked = False
+        self._raw_after: list[str] = []
+
+    async def run(self) -> str:
+        """Play the turn, and return the name of its one terminal event."""
+        try:
+            self._log("user", {"content": self._prompt.content, **self._prompt.ids})
+            ending = await self._play_steps()
+        except asyncio.CancelledError:
+            scripted = {"finish": _finished(self._text), "fail": _failed("the request was cancelled")}
+            ending = scripted.get(self._step.on_cancel, INTERRUPTED)
+        except (ModelError, StorageError, OSError) as error:
+            ending = _failed(str(error))
+        try:
+            self._log("terminal", ending.stored)
+        except StorageError as error:
+            ending = _failed(str(error))
+        self._emit(ending.event, **ending.fields)
+        write_raw(self._raw_after)
+        return ending.event
+
+    async def _play_steps(self) -> Ending:
+        number = 0
+        while number < self._engine.options.max_steps:
+            number += 1
+            self._cross_boundary()
+            self._emit("agent_step", step=number)
+            reply = await self._ask_model()
+            ending = await self._call_tools(reply) if self._step.tool_calls else self._try_to_finish(reply)
+            if self._step.context_yield:
+                return self._checkpoint(ending)
+            if ending:
+                return ending
+        if self._generation == "C":
+            return Ending("max_steps_exhausted", {}, {"kind": "max_steps_exhausted"})
+        return Ending("max_steps_exhausted", {}, {"kind": "failed", "message": "max steps exhausted"})
+
+    def _cross_boundary(self) -> None:
+        engine = self._engine
+        while engine.inbox:
+            command = engine.inbox.pop(0)
+            if command.name == "steer":
+                engine.apply_steer(command)
+            else:
+                self._emit("steer_applied", kind="notice", content=engine.goal.update(command))
+        engine.goal.announce()
+
+    async def _ask_model(self) -> Json:
+        """Stream the next step, and return its assistant item without the tool calls."""
+        engine = self._engine
+        step = self._step = self._playback.next_step()
+        fragments = self._playback.text(step)
+        self._text, reasoning = "".join(fragments) * step.repeat, "".join(step.reasoning)
+        self._raw_after += step.raw_after
+        if engine.options.model_log:
+            engine.model.record_request(list(engine.tools.mcp.tools), engine.session.messages())
+        await engine.model.respond(step, fragments)
+
+        reply: Json = {"content": self._text, "tool_calls": []}
+        if reasoning:
+            reply["reasoning_content"] = reasoning
+            self._emit("reasoning_message", content=reasoning)
+        if self._text:
+            self._emit("assistant_message", content=self._text)
+        usage = self._usage(len(reasoning) + len(self._text))
+        self._emit("usage", usage=usage)
+        return {**reply, "usage": usage} if self._generation == "C" else reply
+
+    def _usage(self, characters: int) -> Json:
+        prompt, completion = self._engine.session.tokens, characters // CHARACTERS_PER_TOKEN + 1
+        cached, self._cached_tokens = self._cached_tokens, prompt
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_cache_hit_tokens": cached,
+            "prompt_cache_miss_tokens": prompt - cached,
+        }
+
+    def _try_to_finish(self, reply: Json) -> Ending | None:
+        goal = self._engine.goal
+        steered = any(command.name == "steer" for command in self._engine.inbox)
+        check_goal = goal.open and not self._goal_checked and not steered
+        if steered or check_goal or self._generation != "A":
+            self._log("assistant", reply)
+        if check_goal:
+            self._goal_checked = True
+            notice = f"[goal check] Report with the goal tool whether this is met: {goal.text}"
+            self._log("runtime_notice", {"content": notice})
+            self._emit("goal_check", content=notice)
+        return None if steered or check_goal else _finished(self._text)
+
+    async def _call_tools(self, reply: Json) -> Ending | None:
+        calls = [self._spell_call(scripted) for scripted in self._step.tool_calls]
+        stored = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in calls]
+        self._log("assistant", {**reply, "tool_calls": stored})
+        ending = None
+        for call in calls:
+            if ending:
+                self._report(call, Result("skipped: the turn has finished", is_error=True))
+            else:
+                ending = await self._call_tool(call)
+        return ending
+
+    def _spell_call(self, scripted: Json) -> ToolCall:
+        call_id = scripted.get("id", f"call_{next(self._call_numbers)}")
+        arguments = self._playback.arguments(scripted)
+        if "name" in scripted:
+            return ToolCall(call_id, scripted["name"], arguments)
+        return self._engine.tools.mcp_call(call_id, scripted["mcp"], arguments)
+
+    async def _call_tool(self, call: ToolCall) -> Ending | None:
+        try:
+            arguments = loads(call.arguments)
+        except ValueError as error:
+            self._store_result(call, Result(f"invalid tool arguments: {error}", is_error=True))
+            self._emit("tool_call_decode_error", tool_call_id=call.id, tool_name=call.name, error=str(error))
+            return None
+        with self._engine.model.scripted_crash(self._step):
+            result = (await self._engine.tools.run(call, arguments)).clipped()
+        if call.name == "finish" and not result.is_error:
+            self._store_result(call, result)
+            return _finished(arguments["answer"])
+        self._goal_checked |= call.name == "goal"
+        self._report(call, result)
+        return None
+
+    def _report(self, call: ToolCall, result: Result) -> None:
+        self._store_result(call, result)
+        self._emit("tool_result", tool_call_id=call.id, tool_name=call.name, **result._asdict())
+
+    def _store_result(self, call: ToolCall, result: Result) -> None:
+        # The log omits an empty brief, which stdout writes as null.
+        fields = {key: value for key, value in result._asdict().items() if value is not None}
+        self._log("tool_result", {"tool_call_id": call.id, "tool_name": call.name, **fields})
+        self._playback.see_result(result.content)
+
+    def _checkpoint(self, ending: Ending | None) -> Ending:
+        span = self._engine.start_compaction("auto_compaction_started")
+        self._engine.finish_compaction("auto_compaction_finished", span)
+        answer = "[context ceiling] The context window is full, so the work so far was summarised."
+        stored = {"kind": "context_yield" if self._generation == "C" else "finished", "message": answer}
+        return ending or Ending(
+            "context_yield", {"to_sequence": span["to_sequence"], "answer": answer}, stored
+        )

@@ -1,0 +1,1 @@
+"""The event union, the commands, and the records that they carry. No I/O."""

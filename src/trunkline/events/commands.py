@@ -1,0 +1,58 @@
+"""What a front can ask of a session, keyed by `type`."""
+
+from typing import Any, Literal
+
+from trunkline.events.record import Record
+
+
+class Image(Record):
+    type: Literal["image"] = "image"
+    media_type: str
+    data: str
+    """Base64."""
+
+
+class Prompt(Record):
+    type: Literal["prompt"] = "prompt"
+    text: str
+    attachments: list[Image] | None = None
+
+
+class Steer(Record):
+    type: Literal["steer"] = "steer"
+    text: str
+    attachments: list[Image] | None = None
+
+
+class Cancel(Record):
+    type: Literal["cancel"] = "cancel"
+
+
+class Answer(Record):
+    """Settles a permission request by `option_id` or a question by `value`. With neither, nobody answered."""
+
+    type: Literal["answer"] = "answer"
+    request_id: str
+    option_id: str | None = None
+    value: Any = None
+
+
+class Compact(Record):
+    type: Literal["compact"] = "compact"
+
+
+class SetGoal(Record):
+    """Without `text`, clears the goal."""
+
+    type: Literal["set_goal"] = "set_goal"
+    text: str | None = None
+    auto: bool | None = None
+
+
+class SetOption(Record):
+    type: Literal["set_option"] = "set_option"
+    id: str
+    value: str | bool
+
+
+Command = Prompt | Steer | Cancel | Answer | Compact | SetGoal | SetOption

@@ -1,0 +1,77 @@
+"""What is known about a tool call that failed or was refused, and how to say it."""
+
+from typing import Literal
+
+from trunkline.events.record import Record
+
+FAILURE_KEY = "trunkline/failure"
+
+FailureKind = Literal[
+    "spawn_failed",
+    "connect_failed",
+    "handshake_failed",
+    "list_failed",
+    "unavailable",
+    "overloaded",
+    "too_large",
+    "connection_closed",
+    "timeout",
+    "cancelled",
+    "unauthorized",
+    "rate_limited",
+    "http_error",
+    "protocol_error",
+    "server_error",
+    "store_unavailable",
+    "gateway_died",
+]
+Delivered = Literal["yes", "no", "unknown"]
+Settlement = Literal["rule", "grant", "user", "withdrawn", "unreachable"]
+
+REFUSALS: dict[Settlement, str] = {
+    "rule": "A rule in the user's configuration denies this tool.",
+    "user": "The user rejected this call.",
+    "withdrawn": "The request for permission was withdrawn before the user answered.",
+    "unreachable": "This call needs the user's permission, and none was given.",
+}
+_DELIVERY: dict[Delivered, str] = {
+    "no": "The request never reached the server, so the tool did not run.",
+    "unknown": "The request may have reached the server, so the tool may have run.",
+    "yes": "The request reached the server.",
+}
+
+
+class Failure(Record):
+    """A call that the gateway could not complete."""
+
+    kind: FailureKind
+    delivered: Delivered
+    safe_to_retry: bool
+    server: str
+    tool: str
+    call_id: str
+    detail: str
+
+    def explain(self) -> str:
+        """The record in plain words, for a model and a person alike."""
+        return f"{self.verdict()}\nCause: {self.detail}"
+
+    def explain_resend(self) -> str:
+        """For an attempt that the gateway repeated."""
+        why = "the server never got it" if self.delivered == "no" else "repeating it is harmless"
+        return f"Sent again, since {why} ({self.kind}, delivered: {self.delivered})."
+
+    def verdict(self) -> str:
+        advice = "It is safe to retry." if self.safe_to_retry else "Check its effects before retrying."
+        return (
+            f"The call to {self.tool} on server {self.server} failed "
+            f"({self.kind}, delivered: {self.delivered}). {_DELIVERY[self.delivered]} {advice}"
+        )
+
+
+class GateOutcome(Record):
+    """Whether a call was allowed, who asked, and what settled the question."""
+
+    disposition: Literal["allowed", "denied"]
+    origin: Literal["gateway", "engine"]
+    settlement: Settlement

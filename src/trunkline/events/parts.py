@@ -1,0 +1,152 @@
+"""The records nested inside events."""
+
+from typing import Literal
+
+from trunkline.events.failure import FailureKind
+from trunkline.events.record import Record
+from trunkline.events.roster import RosterTool
+
+ToolKind = Literal[
+    "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
+]
+RunStatus = Literal["completed", "cancelled", "failed", "max_steps", "max_tokens", "refused"]
+ServerState = Literal["starting", "ready", "restarting", "failed", "stopped"]
+
+
+class Location(Record):
+    path: str
+    line: int | None = None
+
+
+class Diff(Record):
+    """A whole file or a fragment of one. Without `old_text`, the file is new or its past is unknown."""
+
+    path: str
+    old_text: str | None = None
+    new_text: str
+
+
+class Usage(Record):
+    input_tokens: int
+    """Input tokens that are not known to come from a cache."""
+    total_input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_micro_usd: int | None = None
+
+
+UNKNOWN_USAGE = Usage.model_construct(input_tokens=0, total_input_tokens=0, output_tokens=0)
+
+
+class TaskUsage(Record):
+    total_tokens: int | None = None
+    tool_uses: int | None = None
+    duration_ms: int | None = None
+
+
+class PreservedSegment(Record):
+    first_kept_entry_id: str
+
+
+class AttachedFile(Record):
+    path: str
+    chars: int
+    truncated: bool
+
+
+class PhaseDurations(Record):
+    prepare_ms: int
+    summary_ms: int | None = None
+    persist_ms: int
+
+
+class Position(Record):
+    line: int
+    character: int
+
+
+class Range(Record):
+    start: Position
+    end: Position | None = None
+
+
+class Diagnostic(Record):
+    message: str
+    severity: Literal[1, 2, 3, 4] | None = None
+    range: Range | None = None
+    code: str | int | None = None
+    source: str | None = None
+
+
+class FileDiagnostics(Record):
+    uri: str
+    diagnostics: list[Diagnostic]
+
+
+class PermissionOption(Record):
+    option_id: str
+    name: str
+    kind: Literal["allow_once", "allow_always", "reject_once", "reject_always"]
+
+    @property
+    def allows(self) -> bool:
+        return self.kind in ("allow_once", "allow_always")
+
+
+ALLOW_ONCE = PermissionOption.model_construct(option_id="allow_once", name="Allow once", kind="allow_once")
+REJECT = PermissionOption.model_construct(option_id="reject", name="Reject", kind="reject_once")
+
+
+class PlanEntry(Record):
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class RunError(Record):
+    code: str
+    message: str
+
+
+class RunStats(Record):
+    steps: int | None = None
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class RunResult(Record):
+    status: RunStatus
+    answer: str | None = None
+    error: RunError | None = None
+    model: str | None = None
+    stats: RunStats | None = None
+
+
+class ServerReport(Record):
+    server: str
+    state: ServerState
+    kind: FailureKind | None = None
+    detail: str | None = None
+
+    def explain(self) -> str:
+        state = "failed" if self.state == "failed" else f"is {self.state}"
+        return f"server {self.server} {state}" + (f" ({self.kind}): {self.detail}" if self.kind else "")
+
+
+class Leg(Record):
+    kind: Literal["root", "child", "resume"]
+
+
+class EngineInfo(Record):
+    kind: str
+    capabilities: list[str]
+
+
+class Manifest(Record):
+    schema_version: int = 1
+    leg: Leg
+    engine: EngineInfo
+    source: str
+    digest: str
+    tools: list[RosterTool]
+    mcp: list[ServerReport]

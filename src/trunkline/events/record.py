@@ -1,0 +1,23 @@
+"""The base of every event, command and record."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+
+
+class Record(BaseModel):
+    """Attributes are snake_case, wire keys camelCase, and an unknown value is an absent key."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="allow",  # A newer peer's fields pass through.
+        defer_build=True,  # Building every validator at import would double start-up.
+    )
+
+    def to_wire(self) -> Json:
+        return self.model_dump(exclude_none=True)

@@ -1,0 +1,1 @@
+"""Reads config files into one model."""

@@ -1,0 +1,71 @@
+"""What the hub needs from a connection to a server. The `trunkline.tools` entry point supplies one."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from trunkline.events.failure import FailureKind
+from trunkline.events.record import Json
+from trunkline.hub.verdict import Reach
+from trunkline.wire.limits import MessageLimits
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a server. Sessions whose launches are equal can share it."""
+
+    argv: tuple[str, ...]
+    env: frozenset[tuple[str, str]]
+    cwd: Path
+    root: Path | None
+    """The folder to offer as the one MCP root, if any."""
+    limits: MessageLimits
+
+
+class ServerFault(Exception):
+    """A server could not be started, greeted or listed."""
+
+    def __init__(self, kind: FailureKind, detail: str) -> None:
+        super().__init__(detail)
+        self.kind: FailureKind = kind
+        self.detail = detail
+
+
+class AttemptListener(Protocol):
+    """Hears any number of `progressed`, then one of the other two, and never from inside `call`."""
+
+    def progressed(self, progress: Json) -> None: ...
+
+    def answered(self, result: Json) -> None: ...
+
+    def failed(self, kind: FailureKind, reach: Reach, detail: str) -> None: ...
+
+
+class Attempt(Protocol):
+    def withdraw(self, reason: str) -> Reach:
+        """Give up, and say at once how far the request got. Its listener hears no more."""
+
+
+class Connection(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
+    async def greet(self) -> None:
+        """Finish the handshake, or raise ServerFault."""
+
+    async def list_page(self, cursor: str | None) -> tuple[list[object], str | None]:
+        """One page of tools as the server sent them, and the next cursor. Raises ServerFault."""
+
+    def call(self, tool: str, arguments: Json, listener: AttemptListener) -> Attempt: ...
+
+    async def lost(self) -> str:
+        """Wait until the connection has ended and every attempt has been told. Returns the cause."""
+
+    def last_words(self) -> str:
+        """Whatever could explain a silent server, such as the end of its stderr."""
+
+
+Connect = Callable[[Launch, Callable[[], None]], AbstractAsyncContextManager[Connection]]
+"""Opens a connection, or raises ServerFault. The callback is for "my tools have changed"."""

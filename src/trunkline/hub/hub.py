@@ -1,0 +1,143 @@
+"""One session's servers, merged into one roster."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import anyio
+
+from trunkline.config.model import BrokenServer, Override, ServerEntry
+from trunkline.events.parts import ServerReport
+from trunkline.events.record import Json
+from trunkline.hub.call import Call
+from trunkline.hub.gate import Gate
+from trunkline.hub.naming import assign_names, wanted_name
+from trunkline.hub.pool import ServerPool
+from trunkline.hub.roster import Member, Roster, Route
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SEC = 5
+
+
+@dataclass(frozen=True)
+class Naming:
+    max_length: int
+    reserved: tuple[str, ...]
+
+
+class Hub:
+    def __init__(
+        self,
+        source: str,
+        entries: Mapping[str, ServerEntry],
+        project: Path,
+        pool: ServerPool,
+        gate: Gate,
+        naming: Naming,
+    ) -> None:
+        self.roster = Roster(source, [])
+        self.members: list[Member] = []
+        self.reports: dict[str, ServerReport] = {}
+        self.problems: list[str] = []
+        """What was wrong with the tool lists."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._pool = pool
+        self._gate = gate
+        self._naming = naming
+        self._listings: list[object] = []
+        for name, entry in entries.items():
+            if isinstance(entry, BrokenServer):
+                self._report_unusable(name, entry.reason)
+            elif entry.command:
+                self.members.append(Member(name, entry, pool.acquire(entry, project, self._refresh)))
+            elif entry.url:
+                self._report_unusable(name, "servers with a url are not supported yet; give a stdio command")
+            else:
+                self._report_unusable(name, 'its entry needs a "command"')
+
+    async def take_baseline(self) -> None:
+        """Give starting servers a few seconds. What arrives later is a delta."""
+        with anyio.move_on_after(_PATIENCE_SEC):
+            for member in self.members:
+                await member.server.started.wait()
+        await self.catch_up()
+        self._refresh()
+
+    async def catch_up(self) -> None:
+        """Wait briefly for changes that servers have announced, and whose lists are still being read."""
+        with anyio.move_on_after(_PATIENCE_SEC):
+            for member in self.members:
+                await member.server.relisted.wait()
+
+    def new_call(self, call_id: str, name: str, arguments: Json) -> Call:
+        return Call(call_id, name, arguments, self._gate, lambda: self.roster)
+
+    def close(self) -> None:
+        while self.members:
+            self._pool.release(self.members.pop().server, self._refresh)
+
+    def _report_unusable(self, name: str, reason: str) -> None:
+        self._report(ServerReport(server=name, state="failed", kind="spawn_failed", detail=reason))
+
+    def _report(self, report: ServerReport) -> None:
+        last = self.reports.get(report.server)
+        if last and (last.state, last.kind) == (report.state, report.kind):
+            return  # A server that keeps failing in one way is reported once.
+        self.reports[report.server] = report
+        if report.kind:
+            log.warning("%s", report.explain())
+
+    def _refresh(self) -> None:
+        for member in self.members:
+            report = ServerReport(server=member.name, state=member.server.state)
+            if fault := member.server.fault:
+                report.kind, report.detail = fault.kind, fault.detail
+            self._report(report)
+        listings: list[object] = [member.server.listing for member in self.members]
+        if list(map(id, listings)) != list(map(id, self._listings)):
+            self._listings = listings
+            self._note_problems()
+            self.roster = Roster(self.roster.source, self._routes())
+        self.on_change()
+
+    def _note_problems(self) -> None:
+        known = set(self.problems)
+        self.problems = [
+            f"server {member.name}: {problem}"
+            for member in self.members
+            for problem in member.server.listing.problems
+        ]
+        for problem in self.problems:
+            if problem not in known:
+                log.warning("%s", problem)
+
+    def _routes(self) -> Iterator[Route]:
+        offered = [(member, *tool) for member in self.members for tool in _enabled_tools(member)]
+        wanted = {
+            (member.name, tool): wanted_name(_prefix(member), override.name or tool)
+            for member, tool, override in offered
+        }
+        names = assign_names(wanted, self._naming.max_length, self._naming.reserved)
+        for member, tool, override in offered:
+            name = names[member.name, tool]
+            definition = member.server.listing.tools[tool] | {"name": name}
+            if override.description is not None:
+                definition["description"] = override.description
+            yield Route(name, member, tool, definition, self._gate.rule_for(member.name, tool))
+
+
+_NO_OVERRIDE = Override.model_construct()
+
+
+def _enabled_tools(member: Member) -> Iterator[tuple[str, Override]]:
+    patterns = member.config.enabled_tools
+    for tool in member.server.listing.tools:
+        if patterns is None or any(fnmatchcase(tool, pattern) for pattern in patterns):
+            yield tool, member.config.overrides.get(tool, _NO_OVERRIDE)
+
+
+def _prefix(member: Member) -> str:
+    return member.name if member.config.prefix is None else member.config.prefix

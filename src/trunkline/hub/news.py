@@ -1,0 +1,51 @@
+"""Tells one client what has changed in a hub since it was last told.
+
+Changes are found by comparing, not queued, so a client that falls behind costs no memory and then gets
+one exact delta.
+"""
+
+from trunkline.events import union as ev
+from trunkline.events.parts import ServerReport
+from trunkline.hub.hub import Hub
+
+_MOST_LINES = 20
+
+
+class News:
+    def __init__(self, hub: Hub) -> None:
+        """The hub as it is now is the baseline."""
+        self._hub = hub
+        self._roster = hub.roster
+        self._reports = dict(hub.reports)
+        self._problems = set(hub.problems)
+
+    def start_up_notice(self) -> ev.Notice | None:
+        """One notice for everything that is not in order."""
+        late = [_describe(report) for report in self._reports.values() if report.state != "ready"]
+        return _warning("start_up", [*late, *self._hub.problems])
+
+    def take(self) -> list[ev.Event]:
+        hub = self._hub
+        events: list[ev.Event] = [
+            ev.ServerStatus(**report.to_wire())
+            for name, report in hub.reports.items()
+            if report is not self._reports.get(name)
+        ]
+        if delta := hub.roster.delta_from(self._roster):
+            events.append(ev.ToolRosterDelta(delta=delta))
+        if notice := _warning("tool_list", [line for line in hub.problems if line not in self._problems]):
+            events.append(notice)
+        self._roster, self._reports, self._problems = hub.roster, dict(hub.reports), set(hub.problems)
+        return events
+
+
+def _describe(report: ServerReport) -> str:
+    if report.state == "starting":
+        return f"server {report.server} is slow to start; its tools will be added once it answers"
+    return report.explain()
+
+
+def _warning(code: str, lines: list[str]) -> ev.Notice | None:
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more, which the log lists"]
+    return ev.Notice(level="warning", code=code, text="\n".join(lines)) if lines else None

@@ -1,0 +1,48 @@
+"""How a hub call ended."""
+
+from dataclasses import dataclass, field
+
+from trunkline.events.failure import FAILURE_KEY, REFUSALS, Failure, GateOutcome
+from trunkline.events.record import Json
+
+NOT_FOUND = "tool.not_found"
+
+
+@dataclass(slots=True)
+class Outcome:
+    result: Json
+    """An MCP tool result: the server's own, or one that explains what went wrong."""
+    error_code: str | None = None
+    failure: Failure | None = None
+    gate: GateOutcome | None = None
+    resent: list[Failure] = field(default_factory=list)
+
+    @property
+    def is_error(self) -> bool:
+        return self.failure is not None or self.result.get("isError") is True
+
+    @property
+    def may_have_run(self) -> bool:
+        if self.failure:
+            return self.failure.delivered != "no"
+        return self.error_code is None and not (self.gate and self.gate.disposition == "denied")
+
+
+def text_result(text: str, *, is_error: bool) -> Json:
+    return {"content": [{"type": "text", "text": text}], "isError": is_error}
+
+
+def failed(failure: Failure) -> Outcome:
+    result = text_result(failure.explain(), is_error=True) | {"_meta": {FAILURE_KEY: failure.to_wire()}}
+    return Outcome(result, error_code=failure.kind, failure=failure)
+
+
+def refused(gate: GateOutcome) -> Outcome:
+    return Outcome(
+        text_result(f"{REFUSALS[gate.settlement]} The tool did not run.", is_error=True), gate=gate
+    )
+
+
+def not_found(name: str) -> Outcome:
+    text = f"There is no tool named {name[:200]!r}. It may have been removed."
+    return Outcome(text_result(text, is_error=True), error_code=NOT_FOUND)

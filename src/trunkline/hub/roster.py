@@ -1,0 +1,79 @@
+"""One moment's tools, and the exact difference between two moments."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from trunkline.config.model import Action, ServerConfig
+from trunkline.events.record import Json
+from trunkline.events.roster import RosterDelta, RosterTool
+from trunkline.hub.server import Server
+from trunkline.wire import codec
+
+
+@dataclass(frozen=True)
+class Member:
+    """A server as one hub knows it."""
+
+    name: str
+    config: ServerConfig
+    server: Server
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where an exposed name leads."""
+
+    name: str
+    member: Member
+    tool: str
+    definition: Json
+    """As clients see it: renamed, and with the user's overrides."""
+    rule: Action | None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return _digest([self.member.name, self.tool, self.definition])
+
+    def hints(self, annotation: str) -> bool:
+        return (self.definition.get("annotations") or {}).get(annotation) is True
+
+    @property
+    def repeatable(self) -> bool:
+        hinted = self.hints("readOnlyHint") or self.hints("idempotentHint")
+        return hinted and self.member.config.trust_annotations
+
+
+class Roster:
+    def __init__(self, source: str, routes: Iterable[Route]) -> None:
+        self.source = source
+        self.routes = {route.name: route for route in sorted(routes, key=lambda route: route.name)}
+        self.usable = {name: route for name, route in self.routes.items() if route.rule != "deny"}
+        self.digest = _digest([route.fingerprint for route in self.usable.values()])
+
+    def tools(self) -> list[RosterTool]:
+        return [
+            RosterTool(
+                name=route.name, server=route.member.name, tool=route.tool, definition=route.definition
+            )
+            for route in self.usable.values()
+        ]
+
+    def delta_from(self, earlier: "Roster") -> RosterDelta | None:
+        if earlier.digest == self.digest:
+            return None
+        old, new = earlier.usable, self.usable
+        return RosterDelta(
+            source=self.source,
+            from_digest=earlier.digest,
+            to_digest=self.digest,
+            added=[name for name in new if name not in old],
+            removed=[name for name in old if name not in new],
+            changed=[name for name in new if name in old and old[name].fingerprint != new[name].fingerprint],
+            tools=self.tools(),
+        )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(codec.encode(value, sort_keys=True)).hexdigest()[:32]

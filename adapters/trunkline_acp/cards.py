@@ -1,0 +1,107 @@
+"""Tool calls as ACP draws them. No I/O."""
+
+from trunkline.events import union as ev
+from trunkline.events.failure import FAILURE_KEY
+from trunkline.events.parts import Location
+from trunkline.events.record import Json
+from trunkline.text import clip, one_line
+from trunkline.wire import codec
+from trunkline_acp import markdown
+
+RESENT_KEY = "trunkline/resent"
+
+_TITLE_CHARS = 160
+# An editor draws these above its permission buttons, which must stay in view.
+_PREVIEW_CHARS = 2000
+_PREVIEW_LINES = 20
+# Some clients drop the connection on a line of 32 MiB.
+_CONTENT_CHARS = 8 * 1024 * 1024
+
+
+def text_content(text: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+def title(text: str) -> str:
+    return one_line(text, _TITLE_CHARS) or "(no title)"
+
+
+def change(call_id: str, **fields: object) -> Json:
+    return {"sessionUpdate": "tool_call_update", "toolCallId": call_id, **fields}
+
+
+def started(start: ev.ToolStart) -> Json:
+    card: Json = {
+        "sessionUpdate": "tool_call",
+        "toolCallId": start.tool_call_id,
+        "title": title(start.label or start.tool_name),
+        "kind": start.kind or "other",
+        "status": "in_progress",
+    }
+    if start.args and len(codec.encode(start.args)) <= _PREVIEW_CHARS:
+        card["rawInput"] = start.args
+    if start.locations:
+        card["locations"] = _locations(start.locations)
+    if diffs := _diffs(start):
+        card["content"] = diffs
+    return card
+
+
+def awaiting(start: ev.ToolStart, detail: str | None) -> Json:
+    """The `toolCall` of a permission request."""
+    card = started(start) | {"status": "pending"}
+    del card["sessionUpdate"]
+    if detail:
+        shown = "\n".join(detail[:_PREVIEW_CHARS].split("\n")[:_PREVIEW_LINES])
+        card["content"] = [*_diffs(start), text_content(markdown.fenced(clip(detail, len(shown))))]
+    return card
+
+
+def progressed(progress: ev.ToolProgress) -> Json | None:
+    if not progress.output:
+        return None
+    return change(
+        progress.tool_call_id, content=[text_content(markdown.fenced(progress.output[-_PREVIEW_CHARS:]))]
+    )
+
+
+def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
+    content = [text_content(markdown.escaped(attempt.explain_resend())) for attempt in end.resent or ()]
+    card = change(end.tool_call_id, status="failed" if end.is_error else "completed", content=content)
+    meta: Json = {RESENT_KEY: [attempt.to_wire() for attempt in end.resent]} if end.resent else {}
+    if end.failure:
+        content.append(text_content(markdown.escaped(end.failure.verdict())))
+        content.append(text_content(markdown.fenced(end.failure.detail)))
+        meta[FAILURE_KEY] = end.failure.to_wire()
+    else:
+        content += [] if end.is_error else _diffs(start)
+        content += _output(end)
+    if end.locations:
+        card["locations"] = _locations(end.locations)
+    if end.structured and len(codec.encode(end.structured)) <= _CONTENT_CHARS:
+        card["rawOutput"] = end.structured
+    return card | {"_meta": meta} if meta else card
+
+
+def _output(end: ev.ToolEnd) -> list[Json]:
+    text = end.output_text()
+    content = [text_content(markdown.fenced(clip(text, _CONTENT_CHARS)))] if text else []
+    room = _CONTENT_CHARS
+    for block in end.output if isinstance(end.output, list) else ():
+        if block.get("type") == "image":
+            room -= len(block["data"])
+            content.append(
+                {"type": "content", "content": block} if room >= 0 else text_content("(a large image)")
+            )
+    return content
+
+
+def _diffs(start: ev.ToolStart) -> list[Json]:
+    diffs = start.diffs or []
+    if sum(len(diff.new_text) + len(diff.old_text or "") for diff in diffs) > _CONTENT_CHARS:
+        return []
+    return [{"type": "diff", "path": it.path, "oldText": it.old_text, "newText": it.new_text} for it in diffs]
+
+
+def _locations(locations: list[Location]) -> list[Json]:
+    return [it.model_dump(include={"path", "line"}, exclude_none=True) for it in locations]

@@ -1,0 +1,109 @@
+"""The parameters that an editor sends (ACP v1), as far as they are used here."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from trunkline.config.mistakes import describe
+from trunkline.config.model import BrokenServer, ServerConfig, ServerEntry
+from trunkline.events.record import Record
+from trunkline.wire.rpc import INVALID_PARAMS, Request, RpcError
+
+_Params = TypeVar("_Params", bound=Record)
+
+
+class Initialize(Record):
+    protocol_version: Annotated[int, Field(strict=True)]
+    client_capabilities: Any = None
+
+    @property
+    def takes_notices(self) -> bool:
+        match self.client_capabilities:
+            case {"session": {"notices": dict()}}:
+                return True
+        return False
+
+
+class Variable(Record):
+    name: str
+    value: str
+
+
+class StdioServer(Record):
+    name: str
+    command: str
+    args: list[str] = Field(default_factory=list)
+    env: list[Variable] = Field(default_factory=list)
+
+
+class NewSession(Record):
+    cwd: str
+    mcp_servers: list[Any] = Field(default_factory=list)
+
+    def servers(self) -> dict[str, ServerEntry]:
+        """One entry that cannot be used does not cost the others."""
+        entries: dict[str, ServerEntry] = {}
+        for number, entry in enumerate(self.mcp_servers, 1):
+            name = entry.get("name") if isinstance(entry, dict) else None
+            name = name if isinstance(name, str) and name else f"server{number}"
+            entries[f"{name}{number}" if name in entries else name] = _server(entry)
+        return entries
+
+
+class Text(Record):
+    type: Literal["text"]
+    text: str
+
+
+class Image(Record):
+    type: Literal["image"]
+    data: str
+    mime_type: str
+
+
+class Link(Record):
+    type: Literal["resource_link"]
+    uri: str
+
+
+class Contents(Record):
+    uri: str
+    mime_type: str | None = None
+    text: str | None = None
+    blob: str | None = None
+
+
+class Embedded(Record):
+    type: Literal["resource"]
+    resource: Contents
+
+
+Block = Text | Image | Link | Embedded
+
+
+class Prompt(Record):
+    session_id: str
+    prompt: list[Annotated[Block, Field(discriminator="type")]]
+
+
+def read_params(model: type[_Params], request: Request) -> _Params:
+    try:
+        return model.model_validate(request.params)
+    except ValidationError as error:
+        advice = "Correct that, as ACP v1 describes."
+        raise RpcError(
+            INVALID_PARAMS, f"Bad params for {request.method}: {describe(error)}. {advice}"
+        ) from None
+
+
+def _server(entry: object) -> ServerEntry:
+    match entry:
+        case {"url": str(url)}:
+            return ServerConfig(url=url)
+    try:
+        server = StdioServer.model_validate(entry)
+    except ValidationError as error:
+        return BrokenServer(f"the editor's entry for it is malformed: {describe(error)}")
+    return ServerConfig(
+        command=server.command, args=server.args, env={it.name: it.value for it in server.env}
+    )

@@ -1,0 +1,152 @@
+"""Joins the calls in the session log to the results on stdout. No I/O.
+
+openseek logs all of a step's calls and then runs them in order, so the first one without a result is the one
+that is running.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import takewhile
+from typing import assert_never
+
+from trunkline.events import union as ev
+from trunkline.events.parts import ALLOW_ONCE, REJECT, TaskUsage
+from trunkline.sessions.workspace import Workspace
+from trunkline_openseek import builtin_tools, wire
+from trunkline_openseek.session_log import LoggedCall, LogItem, TurnEnded
+
+HUB_SERVER = "hub"
+HUB_PREFIX = f"mcp__{HUB_SERVER}__"
+
+
+class Calls:
+    def __init__(
+        self, workspace: Workspace, claim_hub_call: Callable[[str], bool], *, asks_user: bool
+    ) -> None:
+        self.running: LoggedCall | None = None
+        self._workspace = workspace
+        self._claim_hub_call = claim_hub_call
+        self._asks_user = asks_user
+        self._logged: deque[LogItem] = deque()
+        self._subrun_parents: dict[str, str | None] = {}
+
+    @property
+    def next_call(self) -> LoggedCall | None:
+        return first if self._logged and isinstance(first := self._logged[0], LoggedCall) else None
+
+    @property
+    def open_card(self) -> str | None:
+        return self.running.id if self.running and _has_card(self.running) else None
+
+    def add_logged(self, items: Iterable[LogItem]) -> None:
+        # `finish` never gets a result: its answer comes with the turn's ending.
+        self._logged.extend(item for item in items if isinstance(item, TurnEnded) or item.name != "finish")
+
+    def start_next(self) -> list[ev.Event]:
+        """To be called only when stdout has been read up to the step that made the call."""
+        call = self.next_call
+        if call is None or call is self.running:
+            return []
+        self.running = call
+        return [self._start(call)] if _has_card(call) else []
+
+    def turn_ended(self) -> None:
+        """Forget this turn's calls. The log may already hold the next turn's."""
+        while self._logged and not isinstance(self._logged.popleft(), TurnEnded):
+            pass
+        self.running = None
+
+    def translate(self, line: wire.CallLine) -> list[ev.Event]:
+        match line:
+            case wire.ToolResult():
+                end = _end(line, line.content, is_error=line.is_error)
+                return self._finish(end, line.brief)
+            case wire.ToolCallDecodeError():
+                end = _end(line, f"The arguments are not JSON: {line.error}", is_error=True)
+                return self._finish(end, None)
+            case wire.ApprovalRequested():
+                return [*self.start_next(), *self._ask(line)]
+            case wire.ApprovalResolved():
+                resolved = ev.PermissionResolved(request_id=line.id, outcome="rejected")
+                if line.outcome.startswith("allowed") or line.outcome == "cancelled":
+                    resolved.outcome = "cancelled" if line.outcome == "cancelled" else "allowed"
+                return [resolved]
+            case wire.SubrunStarted():
+                started = self.start_next()
+                task = ev.TaskProgress(task_id=line.id, status="running", usage=TaskUsage(), name=line.label)
+                task.parent_tool_call_id = self._subrun_parents[line.id] = self._card_of(line.kind)
+                return [*started, task]
+            case wire.SubrunFinished():
+                task = ev.TaskProgress(
+                    task_id=line.id,
+                    status="completed" if line.status == "captured" else "failed",
+                    usage=TaskUsage(total_tokens=line.prompt_tokens + line.completion_tokens),
+                    parent_tool_call_id=self._subrun_parents.pop(line.id, None),
+                )
+                return [task]
+            case _:
+                assert_never(line)
+
+    def _start(self, call: LoggedCall) -> ev.ToolStart:
+        return builtin_tools.start(call.id, call.name, call.arguments, self._workspace)
+
+    def _card_of(self, tool: str) -> str | None:
+        return self.open_card if self.running and self.running.name == tool else None
+
+    def _ask(self, line: wire.ApprovalRequested) -> list[ev.Event]:
+        if not self._asks_user:  # Its own policy answers at once.
+            return [ev.EngineEvent(engine="openseek", name="approval_requested", data=line.model_dump())]
+        request = ev.PermissionRequest(
+            request_id=line.id,
+            tool_call_id=self._card_of(line.tool_name),
+            title=f"Allow {line.tool_name}?",
+            detail="\n\n".join(filter(None, [line.detail, line.body])),
+            options=[ALLOW_ONCE, REJECT],
+        )
+        return [request]
+
+    def _finish(self, end: ev.ToolEnd, brief: str | None) -> list[ev.Event]:
+        call = self._take(end.tool_call_id)
+        was_shown = call is not None and call is self.running and _has_card(call)
+        self.running = None if call else self.running
+        events: list[ev.Event]
+        if end.tool_name.startswith(HUB_PREFIX) and self._claim_hub_call(
+            end.tool_name.removeprefix(HUB_PREFIX)
+        ):
+            events = []
+        elif (
+            call and call.name == "plan" and not end.is_error and (plan := builtin_tools.plan(call.arguments))
+        ):
+            events = [plan]
+        elif was_shown:
+            events = [end]
+        elif call:
+            events = [self._start(call), end]
+        else:
+            label = brief if brief != end.tool_name else None
+            kind = builtin_tools.kind_of(end.tool_name)
+            events = [
+                ev.ToolStart(tool_call_id=end.tool_call_id, tool_name=end.tool_name, label=label, kind=kind),
+                end,
+            ]
+        if call and (following := self.next_call) and following.step == call.step:
+            events += self.start_next()
+        return events
+
+    def _take(self, call_id: str) -> LoggedCall | None:
+        for place, item in enumerate(takewhile(lambda item: isinstance(item, LoggedCall), self._logged)):
+            if isinstance(item, LoggedCall) and item.id == call_id:
+                del self._logged[place]
+                return item
+        return None
+
+
+def _has_card(call: LoggedCall) -> bool:
+    """The hub shows its own calls, and a plan is shown as a plan."""
+    return call.name != "plan" and not call.name.startswith(HUB_PREFIX)
+
+
+def _end(line: wire.ToolResult | wire.ToolCallDecodeError, output: str, *, is_error: bool) -> ev.ToolEnd:
+    return ev.ToolEnd(
+        tool_call_id=line.tool_call_id, tool_name=line.tool_name, is_error=is_error, output=output
+    )

@@ -1,0 +1,171 @@
+"""Runs `openseek serve`, and finds out what this build of it can do."""
+
+import asyncio
+from typing import Any, assert_never
+
+from trunkline.events import commands as cmd
+from trunkline.events import union as ev
+from trunkline.events.parts import ALLOW_ONCE
+from trunkline.events.record import Json
+from trunkline.sessions.engine import EngineContext, EngineError
+from trunkline.sessions.line_engine import LineEngine, flag_value, with_subcommand
+from trunkline.sessions.steers import Steers
+from trunkline.sessions.workspace import Workspace
+from trunkline.wire import codec
+from trunkline_openseek import wire
+from trunkline_openseek.calls import HUB_PREFIX, HUB_SERVER, Calls
+from trunkline_openseek.session_log import SessionLog
+from trunkline_openseek.translate import Translator
+
+_USERS_FLAGS = (
+    *("--api-key", "--api-url", "--model", "--thinking", "--max-steps", "--approval"),
+    *("--session-root", "--no-session", "--global-skills-dir", "--review-gate", "--review-deadline"),
+    *("--system-prompt-file", "--system-prompt-addendum-file", "--retry-attempts", "--retry-backoff-ms"),
+)
+_OUR_FLAGS = ("--dir", "--session", "--mcp-config")
+# There is no handshake. This starts no turn, and the error that it earns tells whether `content` is known.
+_PROBE = {"command": "prompt", "content": 0}
+_LOG_POLL_SEC = 0.025
+_NO_IMAGES = "This build of openseek takes no images, so the prompt was sent without them."
+
+
+class OpenseekEngine(LineEngine):
+    program = "openseek"
+    how_to_install = "Install openseek (github.com/moonbitlang/openseek), or name it with --engine-command."
+    capabilities = ("steer", "compact", "set_goal")
+    tool_prefix = HUB_PREFIX
+    call_limit_sec = 120
+
+    def __init__(self, context: EngineContext) -> None:
+        super().__init__(context)
+        self._policy = flag_value(context.argv, "--approval") or context.env.get("OPENSEEK_APPROVAL")
+        self._sets_approval = self._policy is None
+        self._takes_content = False
+        self._steers = Steers()
+        self._poll: asyncio.TimerHandle | None = None
+        root = flag_value(context.argv, "--session-root") or context.env.get("OPENSEEK_SESSION_ROOT")
+        self._session_root = context.cwd / (root or ".openseek")
+        self._forget_process()
+
+    async def start(self) -> None:
+        self._forget_process()
+        self.spawn(self._command_line(), self.context.env)
+        self.write(_PROBE)
+        if await self.lives_until(self._answered_probe):
+            self._log.read_new()  # What is there already belongs to earlier turns.
+            return None
+        ending = await self.lost()
+        if self._sets_approval and "--approval" in ending:  # Generation A has no approvals.
+            self._sets_approval = False
+            await self.stop()
+            return await self.start()
+        if "API key" in ending:
+            cure = "Set DEEPSEEK, KIMI or GLM, as the model needs, in the environment that starts Trunkline."
+        else:
+            cure = "Check the engine's command and arguments."
+        raise EngineError(f"openseek {ending}\n{cure}")
+
+    async def stop(self) -> None:
+        self._stop_polling()
+        self.write({"command": "cancel"})  # At EOF it would finish its turn first.
+        await super().stop()
+
+    def send(self, command: cmd.Command) -> None:
+        match command:
+            case cmd.Prompt():
+                self._translator.prompt_sent()
+                self.write({"command": "prompt", **self._content(command)})
+            case cmd.Steer():
+                self.write({"command": "steer", **self._content(command)})
+            case cmd.Cancel():
+                self.write({"command": "cancel"})
+            case cmd.Answer():
+                allow = command.option_id == ALLOW_ONCE.option_id
+                self.write({"command": "approval", "id": command.request_id, "allow": allow})
+            case cmd.Compact():
+                self.write({"command": "compact"})
+            case cmd.SetGoal():
+                goal = {"action": "set", "text": command.text, "auto": bool(command.auto)}
+                self.write(
+                    {"command": "goal", **(goal if (command.text or "").strip() else {"action": "clear"})}
+                )
+            case cmd.SetOption():
+                raise ValueError("openseek has no options to set")
+            case _:
+                assert_never(command)
+
+    def receive(self, message: Any) -> None:
+        line = wire.read(message)
+        if line is None:
+            self.context.emit(ev.EngineEvent(engine=self.program, name="unread", data=message))
+        elif isinstance(line, wire.CommandError) and not self._answered_probe.is_set():
+            self._takes_content = line.error.startswith("invalid content:")
+            self._answered_probe.set()
+        else:
+            if isinstance(line, wire.CallLine | wire.Ending):
+                self._calls.add_logged(self._log.read_new())
+            for event in self._translator.translate(line):
+                self.context.emit(event)
+            if isinstance(line, wire.Usage):  # The step's calls reach the log just after this line.
+                self._poll_log_soon()
+
+    def flush(self) -> None:
+        # The log first: whatever it holds, the lines that led there are then already on stdout.
+        self._calls.add_logged(self._log.read_new())
+        logged = self._calls.next_call
+        super().flush()
+        if logged is self._calls.next_call:
+            for event in self._calls.start_next():
+                self.context.emit(event)
+
+    def enclosing_call(self, tool: str) -> str | None:
+        return self._calls.open_card
+
+    def _forget_process(self) -> None:
+        context = self.context
+        asks_user = self._policy not in ("always", "yolo")
+        self._answered_probe = asyncio.Event()
+        self._log = SessionLog(self._session_root, context.session_id, context.limits)
+        self._calls = Calls(Workspace(context.cwd), context.claim_hub_call, asks_user=asks_user)
+        self._translator = Translator(self._calls, self._steers)
+
+    def _command_line(self) -> list[str]:
+        context = self.context
+        if clashes := [flag for flag in _OUR_FLAGS if flag_value(context.argv, flag) is not None]:
+            raise EngineError(f"Trunkline sets openseek's {clashes[0]} itself. Remove it from the arguments.")
+        servers = {HUB_SERVER: {"command": context.endpoint.command, "args": context.endpoint.args}}
+        mcp_config = context.folder / "mcp.json"
+        mcp_config.write_bytes(codec.encode({"mcpServers": servers}))
+        argv = with_subcommand(context.argv, "serve", _USERS_FLAGS)
+        argv += ["--dir", str(context.cwd), "--mcp-config", str(mcp_config)]
+        if "--no-session" not in argv:
+            argv += ["--session", context.session_id]
+            if flag_value(argv, "--session-root") is None:
+                argv += ["--session-root", str(self._session_root)]
+        return [*argv, "--approval", "ask"] if self._sets_approval else argv
+
+    def _content(self, command: cmd.Prompt | cmd.Steer) -> Json:
+        if not command.attachments:
+            return {"text": command.text}
+        if not self._takes_content:
+            self.context.emit(ev.Notice(level="warning", code="no_images", text=_NO_IMAGES))
+            return {"text": f"{command.text}\n\n[The user attached an image, which you cannot be shown.]"}
+        text = [{"type": "text", "text": command.text}] if command.text else []
+        images = [
+            {"type": "image", "media_type": it.media_type, "data": it.data} for it in command.attachments
+        ]
+        return {"content": text + images}
+
+    def _poll_log_soon(self) -> None:
+        self._stop_polling()
+        self._poll = asyncio.get_running_loop().call_later(_LOG_POLL_SEC, self._poll_log)
+
+    def _poll_log(self) -> None:
+        if self.child and not self.child.stdout.paused:
+            self.flush()
+        if self._translator.turns_owed and self._calls.running is None:
+            self._poll_log_soon()
+
+    def _stop_polling(self) -> None:
+        if self._poll:
+            self._poll.cancel()

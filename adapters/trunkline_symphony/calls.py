@@ -1,0 +1,165 @@
+"""Symphony's tool calls and questions, as events. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, assert_never
+
+from trunkline.events import union as ev
+from trunkline.events.commands import Answer
+from trunkline.events.failure import GateOutcome
+from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.sessions.workspace import Workspace
+from trunkline.wire import codec
+from trunkline_symphony import builtin_tools, wire
+
+HUB_PREFIX = "mcp__hub__"
+
+_ALWAYS = "allow_always"
+_NO_ANSWER = "The user did not answer. Choose a safe default, or end your reply with the question."
+
+
+@dataclass
+class _Call:
+    tool: str
+    parent: str | None
+    fragments: list[str] = field(default_factory=list)
+    is_shown: bool = False
+    is_running: bool = False
+    gate: GateOutcome | None = None
+
+
+class Calls:
+    def __init__(
+        self,
+        workspace: Workspace,
+        max_nesting: int,
+        claim_hub_call: Callable[[str], bool],
+        reply: Callable[[str, str], None],
+    ) -> None:
+        """`reply` gives Symphony the answer to the request with that id."""
+        self._workspace = workspace
+        self._max_nesting = max_nesting
+        self._claim_hub_call = claim_hub_call
+        self._reply = reply
+        self._always_allowed: set[str] = set()
+        self._calls: dict[str, _Call] = {}
+        self._approvals: dict[str, str] = {}
+        """The tool that each open approval is for."""
+        self._decisions: dict[str | None, GateOutcome] = {}
+        """A rule's decision names no call: it is for the next one that the same agent starts."""
+
+    def run_ended(self) -> None:
+        for table in (self._calls, self._approvals, self._decisions):
+            table.clear()
+
+    def parent_of_hub_call(self, tool: str) -> str | None:
+        name = HUB_PREFIX + tool
+        parents = {call.parent for call in self._calls.values() if call.is_running and call.tool == name}
+        return parents.pop() if len(parents) == 1 else None
+
+    def answer(self, answer: Answer) -> None:
+        tool = self._approvals.pop(answer.request_id, None)
+        if tool is None:
+            self._reply(answer.request_id, _NO_ANSWER if answer.value is None else str(answer.value))
+            return
+        # Symphony's own "Always allow" would silence the questions for every tool, so it is never sent.
+        if answer.option_id == _ALWAYS:
+            self._always_allowed.add(tool)
+        allowed = answer.option_id in (ALLOW_ONCE.option_id, _ALWAYS)
+        self._reply(answer.request_id, "Allow once" if allowed else "Deny")
+
+    def translate(self, payload: wire.CallPayload, parent: str | None) -> list[ev.Event]:
+        match payload:
+            case wire.ToolCallStarted():
+                self._calls[_key(parent, payload.tool_call_id)] = _Call(payload.tool_name, parent)
+            case wire.ToolCallDelta():
+                if call := self._calls.get(_key(parent, payload.tool_call_id)):
+                    call.fragments.append(payload.delta)
+            case wire.ToolCallArguments():
+                if call := self._calls.get(_key(parent, payload.tool_call_id)):
+                    call.fragments = [payload.arguments]
+            case wire.AutoDecision():
+                self._decisions[parent] = GateOutcome(
+                    disposition="allowed" if payload.decision == "allow" else "denied",
+                    origin="engine",
+                    settlement="rule",
+                )
+            case wire.QuestionAsked():
+                return self._approve(payload, parent) if payload.kind == "approval" else [self._ask(payload)]
+            case wire.ToolExecutionStarted():
+                key = _key(parent, payload.tool_call_id)
+                call = self._calls.setdefault(key, _Call(payload.tool_name, parent))
+                call.is_running, call.gate = True, self._decisions.pop(parent, call.gate)
+                return [] if call.tool.startswith(HUB_PREFIX) else self._show(key, call, payload.arguments)
+            case wire.ToolExecutionOutput():
+                key = _key(parent, payload.tool_call_id)
+                return [ev.ToolOutput(tool_call_id=key, delta=payload.delta, stream=payload.stream)]
+            case wire.ToolExecutionCompleted():
+                return self._complete(payload, parent)
+            case _:
+                assert_never(payload)
+        return []
+
+    def _show(self, key: str, call: _Call, arguments: object) -> list[ev.Event]:
+        if call.is_shown:
+            return []
+        call.is_shown = True
+        return [builtin_tools.start(key, call.tool, arguments, self._workspace)]
+
+    def _joined_arguments(self, call: _Call) -> Any:
+        text = "".join(call.fragments)
+        try:
+            return codec.decode(text.encode(errors="replace"), self._max_nesting)
+        except codec.Malformed:
+            return text or None
+
+    def _approve(self, question: wire.QuestionAsked, parent: str | None) -> list[ev.Event]:
+        """The question comes before the parsed arguments, so the card is made from their fragments."""
+        tool, key = question.tool_name or "this tool", _key(parent, question.tool_call_id or "")
+        call = self._calls.get(key)
+        shown = self._show(key, call, self._joined_arguments(call)) if call else []
+        if tool in self._always_allowed:
+            if call:
+                call.gate = GateOutcome(disposition="allowed", origin="engine", settlement="grant")
+            self._reply(question.request_id, "Allow once")
+            return shown
+        self._approvals[question.request_id] = tool
+        always = PermissionOption(
+            option_id=_ALWAYS, name=f"Always allow {tool} in this session", kind="allow_always"
+        )
+        request = ev.PermissionRequest(
+            request_id=question.request_id,
+            tool_call_id=key if call else None,
+            title=f"Allow {tool}?",
+            detail=question.question,
+            options=[ALLOW_ONCE, always, REJECT],
+        )
+        return [*shown, request]
+
+    def _ask(self, question: wire.QuestionAsked) -> ev.Question:
+        # It does not say which agent asks, and two agents may use the same call id.
+        askers = [
+            key
+            for key, call in self._calls.items()
+            if call.is_running and key == _key(call.parent, question.tool_call_id or "")
+        ]
+        return ev.Question(
+            request_id=question.request_id,
+            tool_call_id=askers[0] if len(askers) == 1 else None,
+            text=question.question,
+            choices=question.choices or None,
+            default=question.default or None,
+        )
+
+    def _complete(self, done: wire.ToolExecutionCompleted, parent: str | None) -> list[ev.Event]:
+        key = _key(parent, done.tool_call_id)
+        call = self._calls.pop(key, None) or _Call(done.tool_name, parent)
+        if call.tool.startswith(HUB_PREFIX) and self._claim_hub_call(call.tool.removeprefix(HUB_PREFIX)):
+            return []
+        end = builtin_tools.end(key, done, self._workspace)
+        end.gate = call.gate
+        return [*self._show(key, call, self._joined_arguments(call)), end]
+
+
+def _key(parent: str | None, call_id: str) -> str:
+    return f"{parent}/{call_id}" if parent else call_id

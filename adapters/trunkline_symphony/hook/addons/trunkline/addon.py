@@ -1,0 +1,132 @@
+"""A Symphony add-on that offers the session's hub tools. It runs inside Symphony's interpreter."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future, InvalidStateError
+from itertools import count
+from typing import Any
+
+Json = dict[str, Any]
+
+_HANDSHAKE_TIMEOUT_SEC = 30
+
+
+class ToolFailed(Exception):
+    """Symphony marks a call as failed only if it raises."""
+
+
+class _Hub:
+    def __init__(self, command: list[str]) -> None:
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._ids = count(1)
+        self._awaited: dict[int, Future[Json]] = {}
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def list_tools(self) -> list[Json]:
+        identity = {"name": "trunkline-symphony", "version": "1"}
+        greeting = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity}
+        self._request("initialize", greeting)[1].result(_HANDSHAKE_TIMEOUT_SEC)
+        self._send({"method": "notifications/initialized"})
+        return list(self._request("tools/list", {})[1].result(_HANDSHAKE_TIMEOUT_SEC)["tools"])
+
+    async def call(self, tool: str, arguments: Json) -> str:
+        request_id, answer = self._request("tools/call", {"name": tool, "arguments": arguments})
+        try:
+            result = await asyncio.wrap_future(answer)
+        except asyncio.CancelledError:
+            with contextlib.suppress(OSError):
+                self._send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
+            raise
+        if result.get("isError"):
+            raise ToolFailed(_as_text(result))
+        return _as_text(result)
+
+    def close(self) -> None:
+        self._process.terminate()
+
+    def _request(self, method: str, params: Json) -> tuple[int, Future[Json]]:
+        request_id = next(self._ids)
+        answer = self._awaited[request_id] = Future()
+        self._send({"id": request_id, "method": method, "params": params})
+        return request_id, answer
+
+    def _send(self, message: Json) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._process.stdin.flush()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            if line.endswith(b"\n"):
+                self._settle(json.loads(line))
+        for request_id in list(self._awaited):
+            lost = "The link to the tools was lost. The tool may have run."
+            self._settle({"id": request_id, "error": {"message": lost}})
+
+    def _settle(self, message: Json) -> None:
+        if answer := self._awaited.pop(message.get("id", 0), None):
+            with contextlib.suppress(InvalidStateError):  # The call was cancelled.
+                if "error" in message:
+                    answer.set_exception(ToolFailed(message["error"]["message"]))
+                else:
+                    answer.set_result(message["result"])
+
+
+def _as_text(result: Json) -> str:
+    content = result.get("content")
+    parts = [_block_as_text(block) for block in content] if isinstance(content, list) else []
+    if "structuredContent" in result and not any(parts):
+        parts = [json.dumps(result["structuredContent"], ensure_ascii=False)]
+    # Symphony cannot print a lone surrogate.
+    return "\n".join(parts).encode(errors="backslashreplace").decode()
+
+
+def _block_as_text(block: object) -> str:
+    match block:
+        case {"text": str(text)} | {"resource": {"text": str(text)}}:
+            return text
+        case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
+            return f"[resource {uri}]"
+        case {"type": str(kind)}:
+            return f"[{kind} content, which cannot be shown here]"
+    return json.dumps(block)
+
+
+def _forwarder(hub: _Hub, tool: str) -> Any:
+    async def forward(**arguments: Any) -> str:
+        return await hub.call(tool, arguments)
+
+    return forward
+
+
+_hubs: list[_Hub] = []
+
+
+def setup(api: Any) -> None:
+    error = None
+    try:
+        settings = sys.modules["coding_agent.addons.manager.discovery"].trunkline_settings
+        make_tool = importlib.import_module("core_harness").Tool
+        _hubs.append(hub := _Hub(settings["command"]))
+        for tool in hub.list_tools():
+            api.register_tool(
+                make_tool(
+                    _forwarder(hub, tool["name"]),
+                    name=settings["prefix"] + tool["name"],
+                    description=tool.get("description"),
+                    parameters=tool["inputSchema"],
+                )
+            )
+    except Exception as cause:
+        error = f"its add-on failed: {cause!r}"
+    print(json.dumps({"type": "trunkline_hook", "error": error}), file=sys.__stdout__, flush=True)
+
+
+def dispose() -> None:
+    for hub in _hubs:
+        hub.close()

@@ -1,0 +1,245 @@
+"""The frames that `symphony stdio` prints (protocol 3), as far as they are used here.
+
+An `event` frame's payload is the class whose name, in snake case, is its `event`.
+"""
+
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_snake
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Ready(Model):
+    model: str | None = None
+    protocol_version: int
+
+
+class Error(Model):
+    message: str
+    request_id: str | None = None
+
+
+class Done(Model):
+    status: str
+
+
+class CommandName(Model):
+    name: str
+
+
+class Commands(Model):
+    commands: list[CommandName]
+
+
+class TrunklineHook(Model):
+    """Printed by our own add-on, once it has tried to reach the hub."""
+
+    error: str | None = None
+
+
+class Payload(Model):
+    agent_id: str | None = None
+    parent_id: str | None = None
+    """Set on a subagent's events."""
+    parent_call_id: str | None = None
+
+
+class RunStarted(Payload):
+    model_id: str | None = None
+
+
+class RunCompleted(Payload):
+    output_text: str | None = None
+
+
+class RunCancelled(Payload): ...
+
+
+class RunFailed(Payload):
+    error_type: str
+    message: str
+
+
+class RunLimitExceeded(Payload):
+    limit: str
+    message: str
+
+
+RunPayload = RunStarted | RunCompleted | RunCancelled | RunFailed | RunLimitExceeded
+
+
+class TextDelta(Payload):
+    delta: str
+
+
+class ReasoningDelta(Payload):
+    delta: str
+
+
+class ModelRetryScheduled(Payload):
+    retry_after: float
+    attempt: int
+    reason: str
+    resets_stream: bool = False
+
+
+class Usage(Payload):
+    prompt_tokens: int
+    completion_tokens: int
+    estimated: bool = False
+
+
+class TurnCompleted(Payload):
+    had_tool_calls: bool
+
+
+class Context(Payload):
+    tokens_used: int
+    context_limit: int | None = None
+
+
+class CompactionCompleted(Payload):
+    message_count_before: int
+    message_count_after: int
+    estimated_tokens_before: int
+    estimated_tokens_after: int
+    manual: bool = False
+
+
+class MessageInjected(Payload):
+    content: Any
+    source: str | None = None
+
+
+StepPayload = (
+    TextDelta
+    | ReasoningDelta
+    | ModelRetryScheduled
+    | Usage
+    | TurnCompleted
+    | Context
+    | CompactionCompleted
+    | MessageInjected
+)
+
+
+class ToolCallStarted(Payload):
+    tool_call_id: str
+    tool_name: str
+
+
+class ToolCallDelta(Payload):
+    tool_call_id: str
+    delta: str
+
+
+class ToolCallArguments(Payload):
+    tool_call_id: str
+    arguments: str
+
+
+class QuestionAsked(Payload):
+    request_id: str
+    question: str
+    kind: str
+    choices: list[str] | None = None
+    default: str | None = None
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+
+
+class AutoDecision(Payload):
+    decision: Literal["allow", "deny"]
+
+
+class ToolExecutionStarted(Payload):
+    tool_call_id: str
+    tool_name: str
+    arguments: Any = None
+
+
+class ToolExecutionOutput(Payload):
+    tool_call_id: str
+    delta: str
+    stream: Literal["stdout", "stderr"] | None = None
+
+
+class SearchHit(Model):
+    path: str
+    line: int | None = None
+    text: str = ""
+
+
+class ToolExecutionCompleted(Payload):
+    tool_call_id: str
+    tool_name: str
+    status: str
+    result: str
+    truncated: bool | None = None
+    original_chars: int | None = None
+    exit_code: int | None = None
+    summary: dict[str, int | None] | None = None
+    search_results: list[SearchHit] | None = None
+
+
+CallPayload = (
+    ToolCallStarted
+    | ToolCallDelta
+    | ToolCallArguments
+    | QuestionAsked
+    | AutoDecision
+    | ToolExecutionStarted
+    | ToolExecutionOutput
+    | ToolExecutionCompleted
+)
+
+
+class AgentSpawned(Payload):
+    child_id: str
+    tool_call_id: str | None = None
+    label: str | None = None
+    model_id: str | None = None
+
+
+class AgentCompleted(Payload):
+    child_id: str
+    label: str | None = None
+    usage: dict[str, Any] | None = None
+
+
+class AgentFailed(Payload):
+    child_id: str
+    label: str | None = None
+
+
+AgentPayload = AgentSpawned | AgentCompleted | AgentFailed
+AnyPayload = RunPayload | StepPayload | CallPayload | AgentPayload
+Frame = Ready | Error | Done | Commands | TrunklineHook
+
+_FRAMES = {to_snake(model.__name__): model for model in get_args(Frame)}
+_PAYLOADS = {to_snake(model.__name__): model for model in get_args(AnyPayload)}
+
+
+class Other(Model):
+    """A frame that is unknown, malformed or of no use here."""
+
+    name: str
+    data: Any
+
+
+def read(message: object) -> Frame | AnyPayload | Other:
+    match message:
+        case {"type": "event", "event": str(name), "payload": body}:
+            model = _PAYLOADS.get(name)
+        case {"type": str(name)} as body:
+            model = _FRAMES.get(name)
+        case _:
+            name, body, model = "unread", message, None
+    try:
+        return model.model_validate(body) if model else Other(name=name, data=body)
+    except ValidationError:
+        return Other(name=name, data=body)

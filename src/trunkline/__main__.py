@@ -1,0 +1,3 @@
+from trunkline.cli.main import main
+
+main(prog_name="trunkline")

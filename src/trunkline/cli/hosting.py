@@ -1,0 +1,56 @@
+"""Runs a gateway as this process: the event loop, logging, signals and exit statuses."""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn, TypeVar
+
+import anyio
+import click
+
+from trunkline.app import Gateway, Options, find_front, open_gateway
+from trunkline.config.model import ConfigError
+from trunkline.text import inert
+
+_Result = TypeVar("_Result")
+
+
+class _InertFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]]) -> _Result:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_InertFormatter("trunkline: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+
+    async def main() -> _Result:
+        async with open_gateway(Options(**options)) as gateway:
+            return await work(gateway)
+
+    try:
+        return anyio.run(main, backend_options={"use_uvloop": True})
+    except ConfigError as error:
+        exit_with(error)
+
+
+def exit_with(mistake: Exception) -> NoReturn:
+    click.echo(f"trunkline: {inert(str(mistake))}", err=True)
+    sys.exit(2)
+
+
+def on_stop_signal(react: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, react)
+
+
+def serve_front(name: str, options: dict[str, Any]) -> None:
+    async def serve(gateway: Gateway) -> None:
+        with anyio.CancelScope() as scope:
+            on_stop_signal(scope.cancel)
+            await find_front(name)(gateway)
+
+    host(options, serve)

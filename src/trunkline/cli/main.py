@@ -1,0 +1,92 @@
+"""The commands and their flags. Each imports its own code when it runs, so that start-up stays short."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from trunkline import __version__
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+
+def _gateway_options(command: _Command) -> _Command:
+    options = [
+        click.option(
+            "--engine",
+            default="openseek",
+            show_default=True,
+            metavar="NAME",
+            help="openseek, symphony, or a name from the config's engines.",
+        ),
+        click.option(
+            "--engine-command",
+            metavar="CMD",
+            help="Replaces the engine's executable. Split as a shell would, and never run through one.",
+        ),
+        click.option(
+            "--config",
+            "config_files",
+            multiple=True,
+            type=click.Path(path_type=Path),
+            metavar="FILE",
+            help="A config file. Repeatable; later files win.",
+        ),
+        click.option(
+            "--record",
+            type=click.Path(path_type=Path),
+            metavar="DIR",
+            help="Write each session's events, unredacted, to DIR/SESSION.jsonl.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="trunkline")
+def main() -> None:
+    """A protocol gateway for coding agents. To see it work, run: trunkline demo"""
+
+
+@main.command()
+@_gateway_options
+def acp(**options: Any) -> None:
+    """Serve an editor as an ACP agent on stdio.
+
+    \b
+    Example:
+      trunkline acp --engine symphony
+    """
+    from trunkline.cli.hosting import serve_front
+
+    serve_front("acp", options)
+
+
+@main.command()
+@click.argument("prompt")
+@click.option("--json", "as_json", is_flag=True, help="Print the events, one JSON object a line.")
+@_gateway_options
+def run(prompt: str, as_json: bool, **options: Any) -> None:
+    """Run one prompt in this folder.
+
+    Permission is asked on the terminal. Without one, a call that needs it is refused.
+
+    \b
+    Example:
+      trunkline run --engine symphony --config servers.json "What changed today?"
+    """
+    from trunkline.cli.run import run_prompt
+
+    sys.exit(run_prompt(prompt, as_json, options))
+
+
+@main.command()
+def demo() -> None:
+    """Show the whole path offline, with a simulated engine."""
+    from trunkline.demo.tour import show
+
+    sys.exit(show())

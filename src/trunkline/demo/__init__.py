@@ -1,0 +1,1 @@
+"""`trunkline demo`: an editor, a gateway, a simulated engine and a server that fails on cue."""

@@ -1,0 +1,81 @@
+"""Plays the demo's four scenes, and checks what the gateway said against what the server did."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from trunkline.demo import server
+from trunkline.demo.editor import Editor, GatewayFailed, say
+
+_INTRODUCTION = """\
+Trunkline demo. An editor drives a real gateway over ACP, and the gateway runs a real MCP server.
+The engine is a simulator of openseek, whose scripted model repeats each tool result. No network is used."""
+
+
+def show() -> int:
+    click.echo(_INTRODUCTION)
+    script = Path(__file__).with_name("script.json")
+    engine = shlex.join([sys.executable, "-m", "trunkline_openseek.simulator", "--script", str(script)])
+    command = [sys.executable, "-m", "trunkline", "acp", "--engine-command", engine]
+    # The user's own settings play no part.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENSEEK_")}
+    with tempfile.TemporaryDirectory(prefix="trunkline-demo-") as folder, tempfile.TemporaryFile("w+") as log:
+        env["TRUNKLINE_HOME"] = folder
+        pipe = subprocess.PIPE
+        try:
+            with subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=log, env=env, cwd=folder
+            ) as gateway:
+                _play(Editor(gateway), Path(folder))
+        except GatewayFailed as error:
+            log.seek(0)
+            click.echo(f"\nThe demo failed: {error}\n{log.read()}", err=True)
+            return 1
+    return 0
+
+
+def _play(editor: Editor, folder: Path) -> None:
+    editor.request("initialize", {"protocolVersion": 1, "clientCapabilities": {"session": {"notices": {}}}})
+    shop = {"name": "shop", "command": sys.executable, "args": ["-I", server.__file__], "env": []}
+    session = editor.request("session/new", {"cwd": str(folder), "mcpServers": [shop]})["sessionId"]
+
+    def prompt(text: str) -> None:
+        say("you", text)
+        editor.request("session/prompt", {"sessionId": session, "prompt": [{"type": "text", "text": text}]})
+
+    _heading("1. A call that works")
+    prompt("Order tea.")
+
+    _heading("2. The server dies before it reads the call. Delivered: no, so the call is resent")
+    prompt("Order milk.")
+    _expect([attempt["delivered"] for attempt in editor.facts.get("trunkline/resent", [])], ["no"])
+
+    _heading("3. The server dies after it reads the call. Delivered: unknown, so the call is not resent")
+    prompt("Pay for both.")
+    _expect(editor.facts.get("trunkline/failure", {}).get("delivered"), "unknown")
+
+    _heading("4. The server comes back with a new tool, which arrives as a roster delta")
+    while "trunkline/roster" not in editor.facts:
+        editor.receive()
+    _expect(editor.facts["trunkline/roster"]["added"], ["shop__list_charges"])
+    prompt("Did it go through?")
+
+    _heading("What the server really ran, from its own ledger")
+    ledger = (folder / server.LEDGER).read_text().splitlines()
+    say("ledger", "\n".join(ledger))
+    _expect(ledger, ["order tea", "order milk", "charge $7"])
+    click.echo("\nNothing was lost, and nothing ran twice.")
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _expect(seen: object, expected: object) -> None:
+    if seen != expected:
+        raise GatewayFailed(f"expected {expected}, and saw {seen}")

@@ -1,0 +1,1 @@
+"""The lifecycle of runs, and the interface that an engine adapter implements."""

@@ -1,0 +1,35 @@
+"""How an engine reaches its session's tools. The `trunkline.tools` entry point serves the endpoint."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from trunkline.events.record import Json
+from trunkline.events.roster import RosterDelta
+from trunkline.hub.outcome import Outcome
+from trunkline.wire.limits import MessageLimits
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A command that speaks MCP on stdio."""
+
+    command: str
+    args: list[str]
+
+
+class ToolService(Protocol):
+    roster_watchers: list[Callable[[RosterDelta], None]]
+
+    def list_tools(self) -> tuple[list[Json], str]:
+        """MCP tool definitions, and the roster's digest."""
+
+    def call_tool(
+        self, name: str, arguments: Json, reply: Callable[[Outcome], None]
+    ) -> Callable[[str], None] | None:
+        """Unless it has replied already, returns a function that cancels, for a reason, with no reply."""
+
+
+ServeEndpoint = Callable[[ToolService, Path, MessageLimits], AbstractAsyncContextManager[Endpoint]]

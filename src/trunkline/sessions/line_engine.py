@@ -1,0 +1,107 @@
+"""The common part of engines that are child processes and speak JSON lines."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from trunkline.events import union as ev
+from trunkline.events.record import Json
+from trunkline.sessions.engine import Engine, EngineError
+from trunkline.wire import codec
+from trunkline.wire.lines import Oversized
+from trunkline.wire.process import Child, SpawnError, within
+
+_EXIT_WAIT_SEC = 0.5
+_SHOWN_BYTES = 2000
+
+
+class LineEngine(Engine):
+    child: Child | None = None
+
+    @abstractmethod
+    def receive(self, message: Any) -> None:
+        """Take one parsed line of the engine's stdout."""
+
+    def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        limit = self.context.limits.max_message_bytes
+        try:
+            self.child = Child(argv, self.context.cwd, env, limit, self._read)
+        except SpawnError as error:
+            raise EngineError(f"{error}. {self.how_to_install}") from None
+
+    def write(self, message: Json) -> None:
+        if self.child:
+            self.child.stdin.write(codec.encode(message))
+
+    async def lives_until(self, signal: asyncio.Event) -> bool:
+        """Wait for `signal`. False means that the process ended first."""
+        assert self.child
+        waits = [asyncio.create_task(event.wait()) for event in (signal, self.child.ended)]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        return signal.is_set()
+
+    async def lost(self) -> str:
+        assert self.child
+        await self.child.ended.wait()
+        await within(_EXIT_WAIT_SEC, self.child.exited)
+        self.flush()
+        return self.child.describe_end()
+
+    async def stop(self) -> None:
+        child, self.child = self.child, None
+        if child:
+            await child.stop()
+
+    def flush(self) -> None:
+        if self.child:
+            self.child.stdout.drain()
+
+    def set_paused(self, paused: bool) -> None:
+        if self.child and paused:
+            self.child.stdout.pause()
+        elif self.child:
+            self.child.stdout.resume()
+
+    def _read(self, line: bytes | Oversized) -> None:
+        if self.child is None:
+            return  # The last words of a process that is being stopped.
+        if isinstance(line, Oversized):
+            self._skip_past_limit(line.explain())
+            return
+        try:
+            message = codec.decode(line, self.context.limits.max_nesting)
+        except codec.TooDeep as error:
+            self._skip_past_limit(str(error))
+        except codec.Malformed:
+            if text := line[:_SHOWN_BYTES].decode(errors="replace").strip():
+                self.context.emit(ev.EngineEvent(engine=self.program, name="not_json", data=text))
+        else:
+            self.receive(message)
+
+    def _skip_past_limit(self, reason: str) -> None:
+        text = f"A line from {self.program} was skipped: {reason}"
+        self.context.emit(ev.Notice(level="warning", code="too_large", text=text))
+
+
+def with_subcommand(argv: Sequence[str], subcommand: str, flags: Collection[str]) -> list[str]:
+    """Put `subcommand` before the first of the engine's own `flags`, since a launcher's come earlier."""
+    if subcommand in argv[1:]:
+        return list(argv)
+    place = next((index for index, word in enumerate(argv) if word.partition("=")[0] in flags), len(argv))
+    return [*argv[:place], subcommand, *argv[place:]]
+
+
+def flag_value(argv: Sequence[str], flag: str) -> str | None:
+    """The value that the user gave last for `flag`, in either spelling."""
+    value = None
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word == flag:
+            value = following
+        elif word.startswith(f"{flag}="):
+            value = word.partition("=")[2]
+    return value

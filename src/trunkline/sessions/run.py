@@ -1,0 +1,157 @@
+"""One run: takes events in whatever order they come, and passes on a stream that obeys the laws."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from trunkline.events import union as ev
+from trunkline.events.commands import Answer
+from trunkline.events.parts import RunResult, RunStats
+from trunkline.sessions.ids import UniqueIds, new_id
+from trunkline.sessions.requests import Requests, Settled
+from trunkline.sessions.segments import Segments
+
+_CUT_OFF = "The run ended before this call reported a result. It may have had effects."
+_NEVER_ALLOWED = "The run ended before this call was allowed. It did not run."
+
+
+class Run:
+    def __init__(
+        self, cause: Literal["prompt", "goal"], engine: str, ids: UniqueIds, put: Callable[[ev.Event], None]
+    ) -> None:
+        self.id = new_id("run")
+        self.is_cancelled = False
+        self._engine = engine
+        self._ids = ids
+        self._put = put
+        self._segments = Segments()
+        self._requests = Requests(ids)
+        self._call_ids: dict[str, str] = {}
+        """From the id that its maker used to the id in the stream."""
+        self._open_calls: dict[str, ev.ToolStart] = {}
+        self._steps: list[ev.TurnEnd] = []
+        self._awaits_recovery = False
+        self._send(ev.RunStart(cause=cause))
+
+    def admit(self, event: ev.Event) -> None:
+        assert not isinstance(event, ev.Done | ev.RunStart)
+        if event.parent_tool_call_id is not None:
+            event.parent_tool_call_id = self._call_ids.get(
+                event.parent_tool_call_id, event.parent_tool_call_id
+            )
+        if self._awaits_recovery and isinstance(event, ev.TextDelta | ev.ReasoningDelta | ev.TurnEnd):
+            self.admit(ev.Status(phase="recovered"))
+        match event:
+            case ev.TextDelta():
+                if event.delta:
+                    self._segments.extend(event)
+                    self._send(event)
+            case ev.TextEnd():
+                self._send_all(self._segments.close(event.parent_tool_call_id, event.content))
+            case ev.TextRetracted():
+                if self._segments.retract(event.parent_tool_call_id):
+                    self._send(event)
+            case ev.TurnEnd():
+                self._steps.append(event)
+                self._send_all([*self._segments.close(event.parent_tool_call_id), event])
+            case ev.ToolStart():
+                self._start_call(event)
+            case ev.ToolProgress() | ev.ToolOutput():
+                self._continue_call(event)
+            case ev.ToolEnd():
+                self._end_call(event)
+            case ev.PermissionRequest() | ev.Question():
+                event.tool_call_id = self._open_id(event.tool_call_id)
+                self._requests.open(event)
+                self._send(event)
+            case ev.PermissionResolved() | ev.QuestionResolved():
+                self._send_all(self._requests.resolved_by_asker(event))
+            case ev.Status():
+                self._awaits_recovery = event.phase not in ("recovered", "gave_up")
+                self._send(event)
+            case _:
+                self._send(event)
+
+    def answer(self, answer: Answer) -> Settled | None:
+        if settled := self._requests.answer(answer):
+            self._send(settled.resolution)
+        return settled
+
+    def withdraw_requests(self) -> None:
+        self._send_all(self._requests.withdraw())
+
+    def finish(self, result: RunResult) -> list[ev.ToolStart]:
+        """Close all that is open and send `done`. Returns the calls that were cut off and may have run."""
+        if self.is_cancelled:
+            result = RunResult(status="cancelled", model=result.model)
+        self.withdraw_requests()
+        cut_off = []
+        for call_id, start in reversed(list(self._open_calls.items())):
+            gate = self._requests.gates.get(call_id)
+            refused = gate is not None and gate.disposition == "denied"
+            output = _NEVER_ALLOWED if refused else _CUT_OFF
+            self._close_call(
+                ev.ToolEnd(tool_call_id=call_id, tool_name=start.tool_name, is_error=True, output=output)
+            )
+            if not refused:
+                cut_off.append(start)
+        self._send_all(self._segments.close_all(result.answer if result.status == "completed" else None))
+        if self._awaits_recovery:
+            self._send(ev.Status(phase="recovered" if result.status == "completed" else "gave_up"))
+        result.stats = result.stats or self._stats()
+        self._send(ev.Done(result=result))
+        return cut_off
+
+    def _open_id(self, makers_id: str | None) -> str | None:
+        call_id = None if makers_id is None else self._call_ids.get(makers_id)
+        return call_id if call_id in self._open_calls else None
+
+    def _start_call(self, start: ev.ToolStart) -> None:
+        if self._open_id(start.tool_call_id) is None:
+            call_id = self._call_ids[start.tool_call_id] = self._ids.claim(start.tool_call_id)
+            start.tool_call_id = call_id
+            self._open_calls[call_id] = start
+            self._send_all([*self._segments.close(start.parent_tool_call_id), start])
+
+    def _continue_call(self, event: ev.ToolProgress | ev.ToolOutput) -> None:
+        if (call_id := self._open_id(event.tool_call_id)) is None:
+            self._send(ev.EngineEvent(engine=self._engine, name=event.type, data=event.to_wire()))
+        else:
+            event.tool_call_id = call_id
+            self._send(event)
+
+    def _end_call(self, end: ev.ToolEnd) -> None:
+        if self._open_id(end.tool_call_id) is None:
+            self._start_call(
+                ev.ToolStart(
+                    tool_call_id=end.tool_call_id,
+                    tool_name=end.tool_name,
+                    label=end.label,
+                    parent_tool_call_id=end.parent_tool_call_id,
+                )
+            )
+        end.tool_call_id = self._call_ids[end.tool_call_id]
+        self._close_call(end)
+
+    def _close_call(self, end: ev.ToolEnd) -> None:
+        self._send_all(self._requests.withdraw(end.tool_call_id))
+        end.parent_tool_call_id = self._open_calls.pop(end.tool_call_id).parent_tool_call_id
+        asked = self._requests.gates.pop(end.tool_call_id, None)
+        end.gate = end.gate or asked
+        self._send(end)
+
+    def _stats(self) -> RunStats | None:
+        if not self._steps:
+            return None
+        stats = RunStats(steps=sum(step.parent_tool_call_id is None for step in self._steps))
+        if not any(step.usage_missing for step in self._steps):
+            stats.prompt_tokens = sum(step.usage.total_input_tokens for step in self._steps)
+            stats.output_tokens = sum(step.usage.output_tokens for step in self._steps)
+        return stats
+
+    def _send(self, event: ev.Event) -> None:
+        event.run_id = self.id
+        self._put(event)
+
+    def _send_all(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self._send(event)

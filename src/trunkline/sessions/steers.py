@@ -1,0 +1,21 @@
+"""Numbers the `human_input` events that tell what became of a user's steers."""
+
+from itertools import count
+from typing import Literal
+
+from trunkline.events.union import HumanInput
+from trunkline.sessions.ids import new_id
+
+
+class Steers:
+    def __init__(self) -> None:
+        self._sequence = count(1)
+
+    def report(self, delivery: Literal["applied", "blocked"]) -> HumanInput:
+        return HumanInput(
+            input_id=new_id("input"),
+            session_seq=next(self._sequence),
+            carrier="steer",
+            source="steer",
+            delivery=delivery,
+        )

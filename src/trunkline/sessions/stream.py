@@ -1,0 +1,42 @@
+"""Carries a session's events to its one reader, and tells the session when that reader is behind."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from trunkline.events.union import Event
+
+
+class EventStream:
+    def __init__(self, on_pressure: Callable[[bool], None]) -> None:
+        self.is_backed_up = False
+        self.taps: list[Callable[[Event], None]] = []
+        self._on_pressure = on_pressure
+        self._events: list[Event] = []
+        self._arrived = asyncio.Event()
+        self._reader_is_busy = False
+        self._ended = False
+
+    def put(self, event: Event) -> None:
+        for tap in self.taps:
+            tap(event)
+        self._events.append(event)
+        self._arrived.set()
+        if self._reader_is_busy and not self.is_backed_up:
+            self.is_backed_up = True
+            self._on_pressure(True)
+
+    def end(self) -> None:
+        self._ended = True
+        self._arrived.set()
+
+    async def batches(self) -> AsyncIterator[list[Event]]:
+        while self._events or not self._ended:
+            await self._arrived.wait()
+            self._arrived.clear()
+            batch, self._events = self._events, []
+            self._reader_is_busy = True
+            yield batch
+            self._reader_is_busy = False
+            if self.is_backed_up:
+                self.is_backed_up = False
+                self._on_pressure(False)

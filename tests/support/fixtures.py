@@ -1,0 +1,48 @@
+"""The fixtures that `tests/` and `conformance/` share."""
+
+import json
+
+import pytest
+
+from tests.support.editor import Editor
+from tests.support.model import ScriptedModel
+from tests.support.world import World
+
+# Symphony's defaults call hosted services, and make an extra model call after each run.
+OFFLINE_SYMPHONY = {
+    "learning": {"enabled": False, "max_lessons": 200},
+    "tools": {"web_search": {"enabled": False}},
+    "langfuse": {"enabled": False},
+    "updates": {"enabled": False},
+}
+
+
+@pytest.fixture
+def world(tmp_path):
+    return World(tmp_path.resolve())
+
+
+@pytest.fixture
+async def launch(world):
+    """Starts `trunkline acp` with these flags, and greets it."""
+    editors = []
+
+    async def start(*flags, capabilities=None, greet=True):
+        editors.append(editor := await Editor.start(world, *flags))
+        if greet:
+            await editor.request("initialize", protocolVersion=1, clientCapabilities=capabilities or {})
+        return editor
+
+    yield start
+    for editor in editors:
+        await editor.close()
+
+
+@pytest.fixture
+def model(world):
+    """Points Symphony at a scripted model."""
+    (world.home / ".symphony").mkdir()
+    (world.home / ".symphony/config.json").write_text(json.dumps(OFFLINE_SYMPHONY))
+    with ScriptedModel() as scripted:
+        world.env["LOCAL_BASE_URL"] = scripted.url
+        yield scripted

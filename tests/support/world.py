@@ -1,0 +1,114 @@
+"""A test's folders, and the programs that it can start in them."""
+
+import asyncio
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import psutil
+
+BIN = Path(sys.executable).parent
+TRUNKLINE = str(BIN / "trunkline")
+SERVER = str(Path(__file__).with_name("server.py"))
+ALLOW_ALL = {"rules": [{"tool": "*", "action": "allow"}]}
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+async def until(condition, seconds=30):
+    async with asyncio.timeout(seconds):
+        while not (value := condition()):
+            await asyncio.sleep(0.005)
+    return value
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def living(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if is_alive(process)]
+
+
+def server(*flags, **settings):
+    """A config entry for the test server."""
+    return {"command": sys.executable, "args": ["-IS", SERVER, *flags], **settings}
+
+
+def editors_server(name="files", *flags):
+    return {"name": name, **server(*flags), "env": []}
+
+
+def tool(name, **more):
+    return {"name": name, "inputSchema": {"type": "object"}, **more}
+
+
+def mcp(name, **arguments):
+    """A simulator step that calls a hub tool."""
+    return {"tool_calls": [{"mcp": name, "arguments": arguments}]}
+
+
+def builtin(name, **arguments):
+    """A step, for the simulator or the scripted model, that calls a tool by the engine's name for it."""
+    return {"tool_calls": [{"id": "call_1", "name": name, "arguments": arguments}]}
+
+
+class World:
+    def __init__(self, root):
+        self.root = root
+        self.project = root / "project"
+        self.home = root / "home"
+        self.records = root / "records"
+        self.project.mkdir()
+        self.home.mkdir()
+        # Nothing else is inherited, so that no real key can send a test to a real provider.
+        self.env = {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "TRUNKLINE_HOME": str(self.home / "trunkline"),
+        }
+
+    def write_json(self, name, value):
+        path = self.root / name
+        path.write_text(json.dumps(value))
+        return str(path)
+
+    def config(self, settings, name="config.json"):
+        return ["--config", self.write_json(name, settings)]
+
+    def simulator(self, script, *flags, generation="B"):
+        """The flags that make the openseek simulator the engine."""
+        command = [
+            *(sys.executable, "-m", "trunkline_openseek.simulator", "--generation", generation),
+            *("--script", self.write_json("script.json", script)),
+            *("--model-log", str(self.root / "model.log"), *flags),
+        ]
+        return ["--engine", "openseek", "--engine-command", shlex.join(command)]
+
+    def model_steps(self):
+        return read_lines(self.root / "model.log")
+
+    def model_saw(self, role):
+        """What the simulator's model was last given in messages of this role."""
+        return [
+            message["content"] for message in self.model_steps()[-1]["messages"] if message["role"] == role
+        ]
+
+    def server_log(self, what):
+        return [entry for entry in read_lines(self.project / "server.log") if entry["what"] == what]
+
+    def ran(self):
+        return [entry["tool"] for entry in self.server_log("ran")]
+
+    def release(self, name="go"):
+        (self.project / name).touch()
+
+    def streams(self):
+        return [read_lines(path) for path in sorted(self.records.glob("*.jsonl"))]

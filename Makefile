@@ -15,9 +15,10 @@ lint: .venv/dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Needs Node 22 or later on PATH.
+# Outside clients, and every test that speaks ACP again, against the official schema. Needs Node 22 or later.
 conformance: .venv/dev conformance/node_modules/.installed
-	$(BIN)/pytest -q conformance
+	ACP_SCHEMA=$(CURDIR)/conformance/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json \
+		$(BIN)/pytest -q -n 3 --timeout 400 conformance tests/adapters tests/trunkline/hub/test_ground_truth.py
 
 bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp

@@ -293,7 +293,7 @@ class McpToolsCapped(_WithServer):
 
 
 class McpStatus(Line):
-    status: Any  # Its shape has changed between builds.
+    status: Any = None  # Its shape has changed between builds.
 
 
 McpLine = (

@@ -1,5 +1,7 @@
 """What a call to one of Symphony's own tools looks like, and whether it really worked."""
 
+import re
+
 from pydantic.alias_generators import to_camel
 
 from trunkline.events import union as ev
@@ -28,6 +30,7 @@ _STRUCTURED_TYPES = {
     "search": "grep",
 }
 _MOST_LOCATIONS = 50
+_TIMED_OUT = re.compile(r"timed out after \d+s$", re.MULTILINE)
 
 
 def start(call_id: str, tool: str, arguments: object, workspace: Workspace) -> ev.ToolStart:
@@ -59,9 +62,10 @@ def end(call_id: str, done: wire.ToolExecutionCompleted, workspace: Workspace) -
     # A failed tool's summary counts its error text, or a change that was never made.
     summary = {} if failed else done.summary or {}
     facts: Json = {to_camel(key): count for key, count in summary.items() if count is not None}
-    if done.exit_code is not None:
+    # Symphony keeps these two by call id for ever, so a model that reuses ids gets an earlier call's.
+    if done.exit_code is not None and _ran_to_its_end(done):
         facts["exitCode"] = done.exit_code
-    if hits := done.search_results:
+    if done.tool_name == "search" and not failed and (hits := done.search_results):
         facts["hits"] = [
             hit.model_dump(exclude_none=True) | {"path": workspace.absolute(hit.path)} for hit in hits
         ]
@@ -69,6 +73,14 @@ def end(call_id: str, done: wire.ToolExecutionCompleted, workspace: Workspace) -
     if facts and (kind := _STRUCTURED_TYPES.get(done.tool_name)):
         event.structured = {"type": kind, **facts}
     return event
+
+
+def _ran_to_its_end(done: wire.ToolExecutionCompleted) -> bool:
+    if done.tool_name != "bash":
+        return False
+    if done.status != "success":
+        return done.result.startswith("[tool:error] CommandFailed")
+    return done.exit_code == 0 and not _failed(done) and not done.result.startswith("started background job")
 
 
 def _failed(done: wire.ToolExecutionCompleted) -> bool:
@@ -79,7 +91,8 @@ def _failed(done: wire.ToolExecutionCompleted) -> bool:
         case "patch":
             return not done.result.startswith("patched ")
         case "bash":
-            return done.exit_code is None and done.result.startswith(("timed out after", "error: "))
+            refused = done.exit_code is None and done.result.startswith("error: ")
+            return refused or bool(_TIMED_OUT.match(done.result))
         case "read_file":  # Its errors are one line, which tells them from a log file that begins alike.
             return done.result.startswith("error: ") and "\n" not in done.result
         case "write_file" | "search" | "spawn_agent":

@@ -31,7 +31,7 @@ def check_message(message, answers):
         part, definition = "result", _RESULTS[answers]
     assert set(message) <= {"jsonrpc", "id", "method", part}
     body = message[part]
-    # The SDK drops unknown keys and mends bad values, so only an exact round trip shows that it had to do neither.
+    # The SDK drops unknown keys and mends bad values. An exact round trip shows that it did neither.
     parsed = getattr(schema, definition).model_validate(body)
     assert parsed.model_dump(by_alias=True, exclude_unset=True) == body
     if official := os.environ.get("ACP_SCHEMA"):

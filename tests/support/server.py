@@ -80,7 +80,7 @@ def run(request_id, name, arguments, token):
         if arguments.get("then") == "die":
             crash()
         if arguments.get("then") == "hang":
-            return None
+            return
     elif name == "die" and not os.path.exists(arguments.get("unless", "")):
         if "unless" in arguments:
             Path(arguments["unless"]).touch()
@@ -94,7 +94,8 @@ def run(request_id, name, arguments, token):
     elif name == "big":
         result = text("x" * arguments["size"])
     elif name == "raw":
-        return send(id=request_id, **arguments)
+        send(id=request_id, **arguments)
+        return
     elif name == "environment":
         result = text(json.dumps({"env": dict(os.environ), "cwd": os.getcwd(), "pid": os.getpid()}))
     elif name == "roots":

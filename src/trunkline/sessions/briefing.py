@@ -4,6 +4,7 @@ from collections import deque
 
 from trunkline.events import union as ev
 from trunkline.hub.call import Call
+from trunkline.hub.outcome import Outcome
 from trunkline.hub.roster import Member, Roster
 from trunkline.text import one_line
 from trunkline.wire import codec
@@ -20,27 +21,28 @@ class Briefing:
         self._notes: deque[ev.SteeringInjected] = deque(maxlen=_MOST_NOTES)
         """Sent with a prompt, and sent again until the model shows that it got that prompt."""
         self._missed: list[str] = []
-        self._answered: list[str] = []
-        """This run's calls whose results went to the engine."""
+        self._this_run: list[tuple[str, bool]] = []
+        """Its calls that may have run, and whether each one's result went to the engine."""
         self._read_by_model = 0
         """How many of those were followed by a model step."""
 
-    def call_answered(self, call: Call) -> None:
-        self._answered += _describe(call)
-
-    def call_missed(self, call: Call) -> None:
-        self._missed += _describe(call)
+    def call_ended(self, call: Call, *, engine_was_told: bool) -> None:
+        if call.outcome and call.outcome.may_have_run:
+            fate = _fate(call.outcome)
+            self._this_run.append((f"{_signature(call.name, call.arguments)}: {fate}", engine_was_told))
 
     def model_stepped(self) -> None:
         self._notes.clear()
-        self._read_by_model = len(self._answered)
+        self._read_by_model = len(self._this_run)
 
     def run_ended(self, cut_off: list[ev.ToolStart], *, completed: bool, engine_lost: bool) -> None:
         # An engine that dies may take the whole run with it.
-        unread = [] if completed else self._answered[0 if engine_lost else self._read_by_model :]
-        own = [f"{_signature(call.tool_name, call.args)}: cut off, and may have run" for call in cut_off]
-        self._missed += unread + own
-        self._answered, self._read_by_model = [], 0
+        safely_read = len(self._this_run) if completed else 0 if engine_lost else self._read_by_model
+        self._missed += [
+            line for place, (line, told) in enumerate(self._this_run) if not told or place >= safely_read
+        ]
+        self._missed += [f"{_signature(it.tool_name, it.args)}: cut off, and may have run" for it in cut_off]
+        self._this_run, self._read_by_model = [], 0
 
     def restart_of(self, member: Member) -> str | None:
         """Says once that a server has lost its state."""
@@ -74,14 +76,10 @@ def prefixed(prompt: str, notes: list[ev.SteeringInjected]) -> str:
     return f"<gateway-note>\n{body}\n</gateway-note>\n\n{prompt}" if notes else prompt
 
 
-def _describe(call: Call) -> list[str]:
-    if not (call.outcome and call.outcome.may_have_run):
-        return []
-    if failure := call.outcome.failure:
-        fate = f"failed ({failure.kind}, delivered: {failure.delivered}), and may have run"
-    else:
-        fate = "ran, and reported an error" if call.outcome.is_error else "ran"
-    return [f"{_signature(call.name, call.arguments)}: {fate}"]
+def _fate(outcome: Outcome) -> str:
+    if failure := outcome.failure:
+        return f"failed ({failure.kind}, delivered: {failure.delivered}), and may have run"
+    return "ran, and reported an error" if outcome.is_error else "ran"
 
 
 def _signature(tool: str, arguments: object) -> str:

@@ -115,7 +115,7 @@ class EngineTools:
             return
         outcome = call.outcome
         if self._open.pop(call.id, None):
-            self._briefing.call_answered(call)
+            self._briefing.call_ended(call, engine_was_told=True)
             if call.route and (restart := self._briefing.restart_of(call.route.member)):
                 outcome = _with_note(outcome, restart)
         for reply in list(entry.waiters):
@@ -130,7 +130,7 @@ class EngineTools:
     def _drop(self, entry: "_OpenCall", reason: str) -> None:
         if self._open.pop(entry.call.id, None):
             entry.call.cancel(reason)
-            self._briefing.call_missed(entry.call)
+            self._briefing.call_ended(entry.call, engine_was_told=False)
 
 
 class _OpenCall:

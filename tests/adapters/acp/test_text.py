@@ -15,9 +15,8 @@ def line(event, **fields):
 
 
 async def test_the_answer_to_session_new_is_the_first_line_that_names_the_session(world, launch):
-    (world.root / "engine").write_text(
-        f"#!/bin/sh\necho 'Welcome!'\necho '{line('session_error', error='early')}'\nexec {world.simulator({})[3]} \"$@\""
-    )
+    early, engine = line("session_error", error="early"), world.simulator({})[3]
+    (world.root / "engine").write_text(f"#!/bin/sh\necho 'Welcome!'\necho '{early}'\nexec {engine} \"$@\"")
     (world.root / "engine").chmod(0o755)
     editor = await launch("--engine-command", "./engine", capabilities=NOTICES)
     thread = await editor.open(editors_server("noisy", "--noisy"))

@@ -1,0 +1,72 @@
+"""Peers that we did not write: the Python ACP SDK as the editor, and the MCP SDK as the server."""
+
+import sys
+
+import acp
+import pytest
+from acp import schema
+
+from tests.support.acp_schema import check_message
+from tests.support.world import TRUNKLINE, builtin, mcp
+from trunkline.events.laws import check_laws
+
+SDK_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("maths")
+
+@server.tool()
+def add(a: int, b: int) -> str:
+    return f"the sum is {a + b}"
+
+server.run()
+"""
+
+
+def text_block(text):
+    return schema.TextContentBlock(type="text", text=text)
+
+
+class Client:
+    def __init__(self):
+        self.text = ""
+        self.asked = []
+
+    async def request_permission(self, options, tool_call, **_):
+        self.asked.append(tool_call.title)
+        outcome = schema.AllowedOutcome(outcome="selected", option_id=options[0].option_id)
+        return schema.RequestPermissionResponse(outcome=outcome)
+
+    async def session_update(self, update, **_):
+        if update.session_update == "agent_message_chunk":
+            self.text += update.content.text
+
+
+@pytest.mark.parametrize("engine", ["openseek", "symphony"])
+async def test_the_python_sdk_finishes_a_run_with_a_permission_request_and_an_mcp_call(world, model, engine):
+    model.script = {"add": [builtin("mcp__hub__maths__add", a=2, b=3), {"text": "{result}"}]}
+    simulator = world.simulator({"add": [mcp("maths__add", a=2, b=3), {"text": "{result}"}]})
+    flags = ["--record", str(world.records), *(simulator if engine == "openseek" else ["--engine", engine])]
+    maths = schema.McpServerStdio(name="maths", command=sys.executable, args=["-c", SDK_SERVER], env=[])
+    client, wire = Client(), []
+    spawned = acp.spawn_agent_process(
+        client, TRUNKLINE, "acp", *flags, env=world.env, observers=[wire.append]
+    )
+    async with spawned as (agent, _):
+        await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+        session = await agent.new_session(cwd=str(world.project), mcp_servers=[maths])
+        # On a busy machine the SDK's server can take longer to start than the first run waits.
+        while "maths__add" not in str(world.streams()):
+            await agent.prompt(session_id=session.session_id, prompt=[text_block("wait")])
+        client.text = ""
+        answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("add")])
+    assert (answer.stop_reason, client.asked) == ("end_turn", ["maths__add"])
+    assert client.text.startswith("the sum is 5")
+    check_laws(*world.streams())
+    methods = {
+        it.message.get("id"): it.message.get("method")
+        for it in wire[::-1]
+        if it.direction == "outgoing" and "method" in it.message
+    }
+    for message in (it.message for it in wire if it.direction == "incoming"):
+        check_message(message, methods.get(message.get("id")))

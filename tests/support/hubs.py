@@ -1,0 +1,70 @@
+"""Hubs in the test's own process, with real server processes behind them."""
+
+import asyncio
+import contextlib
+
+import anyio
+
+from trunkline.config.model import Rule, ServerConfig
+from trunkline.hub.gate import Gate
+from trunkline.hub.hub import Hub, Naming
+from trunkline.hub.pool import ServerPool
+from trunkline.wire.limits import MessageLimits
+from trunkline_mcp.stdio import connect
+
+ALLOW = [[{"tool": "*", "action": "allow"}]]
+
+
+class Caller:
+    """One call. Awaiting it gives its outcome."""
+
+    def __init__(self, hub, name, **arguments):
+        self.options = None
+        self.progress = []
+        self._outcome = asyncio.get_running_loop().create_future()
+        self.call = hub.new_call("id", name, arguments)
+        self.call.start(self)
+
+    def ask(self, options):
+        self.options = {option.option_id: option for option in options}
+
+    def progressed(self, progress):
+        self.progress.append(progress)
+
+    def finished(self, ending):
+        self._outcome.set_result(ending)
+
+    def __await__(self):
+        return self._outcome.__await__()
+
+
+def verdict(outcome):
+    return outcome.failure.kind, outcome.failure.delivered, outcome.failure.safe_to_retry
+
+
+@contextlib.asynccontextmanager
+async def hubs(world, **limits):
+    """Yields a function that opens a hub. They all share one pool."""
+    opened, grants = [], set()
+    async with anyio.create_task_group() as group:
+        pool = ServerPool(group, connect, MessageLimits(**limits))
+
+        async def open_hub(servers, rules=ALLOW, project=world.project):
+            entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
+            gate = Gate([[Rule(**rule) for rule in file] for file in rules], grants, project)
+            opened.append(hub := Hub("test", entries, project, pool, gate, Naming(64, ())))
+            await hub.take_baseline()
+            return hub
+
+        try:
+            yield open_hub
+        finally:
+            for hub in opened:
+                hub.close()
+
+
+@contextlib.asynccontextmanager
+async def one_hub(world, entry, rules=ALLOW, **limits):
+    """A hub with one server, whose tools have no prefix."""
+    async with hubs(world, **limits) as open_hub:
+        yield await open_hub({"files": {"prefix": "", **entry}}, rules)

@@ -11,6 +11,7 @@ from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
 from trunkline_acp.asking import Ask
 from trunkline_acp.updates import Updates
+from trunkline_acp.wire import engine_error
 
 _STOP_REASONS: dict[RunStatus, str] = {
     "completed": "end_turn",
@@ -19,10 +20,6 @@ _STOP_REASONS: dict[RunStatus, str] = {
     "max_tokens": "max_tokens",
     "refused": "refusal",
 }
-
-
-def engine_error(message: str) -> rpc.RpcError:
-    return rpc.RpcError(rpc.INTERNAL_ERROR, message, {"details": message})  # Zed shows `details` as it is.
 
 
 class Thread:
@@ -50,10 +47,14 @@ class Thread:
 
     async def relay(self) -> None:
         async for batch in self._session.events():
+            updates: list[Json] = []
             for event in batch:
-                self._send_updates(self._updates.translate(event))
-                if not isinstance(event, ev.TextDelta):
+                updates += self._updates.translate(event)
+                if event.type != "text_delta":
+                    self._send_updates(updates)
+                    updates = []
                     self._react(event)
+            self._send_updates(updates)
             await self._channel.writer.room()
 
     def _react(self, event: ev.Event) -> None:
@@ -104,5 +105,4 @@ class Thread:
             self._send_updates(ask.updates_after(resolution))
 
     def _send_updates(self, updates: list[Json]) -> None:
-        for update in updates:
-            self._channel.peer.notify("session/update", {"sessionId": self._session.id, "update": update})
+        self._channel.peer.notify_each("session/update", {"sessionId": self._session.id}, "update", updates)

@@ -28,9 +28,13 @@ class Updates:
         self._follows_text = False
 
     def translate(self, event: ev.Event) -> list[Json]:
+        if event.type == "text_delta":  # Nearly every event is one, and this is cheaper than a match.
+            if event.parent_tool_call_id:
+                return []
+            # An editor would run two messages together.
+            gap, self._follows_text = "\n\n" if self._follows_text else "", False
+            return _chunks("agent_message_chunk", gap + event.delta)
         match event:
-            case ev.TextDelta():
-                return [] if event.parent_tool_call_id else self._text(event.delta)
             case ev.ReasoningDelta():
                 return [] if event.parent_tool_call_id else _chunks("agent_thought_chunk", event.delta)
             case ev.TextEnd():
@@ -95,11 +99,6 @@ class Updates:
                 assert_never(event)
         return []
 
-    def _text(self, delta: str) -> list[Json]:
-        if self._follows_text:  # An editor would run two messages together.
-            delta, self._follows_text = f"\n\n{delta}", False
-        return _chunks("agent_message_chunk", delta)
-
     def _notice(self, event: ev.Event, meta: Json) -> list[Json]:
         notice = as_notice(event)
         if notice is None:
@@ -124,7 +123,6 @@ class Updates:
 
 
 def _chunks(kind: str, text: str) -> list[Json]:
-    return [
-        {"sessionUpdate": kind, "content": {"type": "text", "text": text[start : start + _CHUNK_CHARS]}}
-        for start in range(0, len(text), _CHUNK_CHARS)
-    ]
+    if len(text) > _CHUNK_CHARS:
+        return _chunks(kind, text[: len(text) // 2]) + _chunks(kind, text[len(text) // 2 :])
+    return [{"sessionUpdate": kind, "content": {"type": "text", "text": text}}]

@@ -4,24 +4,12 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry
 from trunkline.config.mistakes import describe
-from trunkline.config.model import BrokenServer, ServerConfig, ServerEntry
 from trunkline.events.record import Record
-from trunkline.wire.rpc import INVALID_PARAMS, Request, RpcError
+from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
 
 _Params = TypeVar("_Params", bound=Record)
-
-
-class Initialize(Record):
-    protocol_version: Annotated[int, Field(strict=True)]
-    client_capabilities: Any = None
-
-    @property
-    def takes_notices(self) -> bool:
-        match self.client_capabilities:
-            case {"session": {"notices": dict()}}:
-                return True
-        return False
 
 
 class Variable(Record):
@@ -88,7 +76,7 @@ class Prompt(Record):
 
 def read_params(model: type[_Params], request: Request) -> _Params:
     try:
-        return model.model_validate(request.params)
+        return model.from_wire(request.params)
     except ValidationError as error:
         advice = "Correct that, as ACP v1 describes."
         raise RpcError(
@@ -96,12 +84,16 @@ def read_params(model: type[_Params], request: Request) -> _Params:
         ) from None
 
 
+def engine_error(message: str) -> RpcError:
+    return RpcError(INTERNAL_ERROR, message, {"details": message})  # Zed shows `details` as it is.
+
+
 def _server(entry: object) -> ServerEntry:
     match entry:
         case {"url": str(url)}:
             return ServerConfig(url=url)
     try:
-        server = StdioServer.model_validate(entry)
+        server = StdioServer.from_wire(entry)
     except ValidationError as error:
         return BrokenServer(f"the editor's entry for it is malformed: {describe(error)}")
     return ServerConfig(

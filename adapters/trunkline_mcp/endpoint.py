@@ -14,14 +14,14 @@ from trunkline.hub.outcome import NOT_FOUND, Outcome
 from trunkline.sessions.endpoint import Endpoint, ToolService
 from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 from trunkline_mcp.protocol import CAPABILITY, IDENTITY, REVISIONS
 
 _SHIM = Path(__file__).with_name("shim.py")
 
 
 @contextlib.asynccontextmanager
-async def serve(tools: ToolService, folder: Path, limits: MessageLimits) -> AsyncIterator[Endpoint]:
+async def serve(tools: ToolService, folder: Path, limits: Limits) -> AsyncIterator[Endpoint]:
     loop = asyncio.get_running_loop()
     clients: set[_Client] = set()
     path = str(folder / "hub")
@@ -45,7 +45,7 @@ async def serve(tools: ToolService, folder: Path, limits: MessageLimits) -> Asyn
 
 class _Client:
     def __init__(
-        self, fd: int, tools: ToolService, limits: MessageLimits, on_close: Callable[["_Client"], None]
+        self, fd: int, tools: ToolService, limits: Limits, on_close: Callable[["_Client"], None]
     ) -> None:
         self._tools = tools
         self._on_close = on_close

@@ -95,10 +95,15 @@ class OpenseekEngine(LineEngine):
                 assert_never(command)
 
     def receive(self, message: Any) -> None:
+        # Nearly every line is a fragment of text, for which a wire model would be a third of the cost.
+        is_fragment = type(message) is dict and message.get("event") == "assistant_delta"
+        if is_fragment and type(text := message.get("content")) is str:
+            self.context.emit(ev.TextDelta(delta=text))
+            return
         line = wire.read(message)
         if line is None:
             self.context.emit(ev.EngineEvent(engine=self.program, name="unread", data=message))
-        elif isinstance(line, wire.CommandError) and not self._answered_probe.is_set():
+        elif not self._answered_probe.is_set() and isinstance(line, wire.CommandError):
             self._takes_content = line.error.startswith("invalid content:")
             self._answered_probe.set()
         else:

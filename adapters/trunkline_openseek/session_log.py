@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.wire import codec
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 from trunkline.wire.lines import LineSplitter
 
 
@@ -27,7 +27,7 @@ LogItem = LoggedCall | TurnEnded
 
 
 class SessionLog:
-    def __init__(self, root: Path, session_id: str, limits: MessageLimits) -> None:
+    def __init__(self, root: Path, session_id: str, limits: Limits) -> None:
         self._path = root / "sessions" / session_id / f"openseek_session-{session_id}.jsonl"
         self._limits = limits
         self._last_sequence = 0

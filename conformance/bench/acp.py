@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.support.world import TRUNKLINE, World
+from tests.support.world import ALLOW_ALL, TRUNKLINE, World, server
 
-ROUNDS, UPDATES = 7, 20_000
+SDK = "empty SDK agent"
+ROUNDS, UPDATES = 11, 20_000
 MOST_LAUNCH_RATIO, LEAST_RATE_RATIO = 1 / 3, 3
 
 
@@ -49,39 +50,38 @@ def measure(command, world):
     return launch_ms, rate
 
 
-def spread(figures):
-    return f"{median(figures):,.0f} ({min(figures):,.0f} to {max(figures):,.0f})"
+def spread(figures, form):
+    return f"{median(figures):{form}} ({min(figures):{form}} to {max(figures):{form}})"
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         world = World(Path(folder))
+        trunkline = [TRUNKLINE, "acp", *world.simulator({"flood": [{"text": "word ", "repeat": UPDATES}]})]
         rivals = {
-            "Trunkline": [
-                TRUNKLINE,
-                "acp",
-                *world.simulator({"flood": [{"text": "word ", "repeat": UPDATES}]}),
-            ],
-            "empty SDK agent": [
-                sys.executable,
-                "-P",
-                str(Path(__file__).with_name("sdk_agent.py")),
-                str(UPDATES),
-            ],
+            "Trunkline": trunkline,
+            SDK: [sys.executable, "-P", str(Path(__file__).with_name("sdk_agent.py")), str(UPDATES)],
+            "Trunkline, --config": [*trunkline, *world.config({**ALLOW_ALL, "mcpServers": {"s": server()}})],
         }
         # The first round only warms the caches.
-        rounds = [[measure(command, world) for command in rivals.values()] for _ in range(ROUNDS + 1)][1:]
-    print(f"{'':18}{'launch to initialize, ms':30}text updates a second")
-    medians = []
-    for name, results in zip(rivals, zip(*rounds, strict=True), strict=True):
-        launches, rates = zip(*results, strict=True)
-        medians.append((median(launches), median(rates)))
-        print(f"{name:18}{spread(launches):30}{spread(rates)}")
-    launch_ratio, rate_ratio = (ours / theirs for ours, theirs in zip(*medians, strict=True))
+        rounds = [{name: measure(it, world) for name, it in rivals.items()} for _ in range(ROUNDS + 1)][1:]
+    missed = False
+    print(f"{'':21}{'launch, ms':26}{'÷ SDK':22}{'updates a second':28}÷ SDK")
+    for name in rivals:
+        launches, rates = ([results[name][column] for results in rounds] for column in (0, 1))
+        # Ratios are taken within a round, since a shared machine's speed drifts.
+        launch_ratios, rate_ratios = (
+            [it[name][column] / it[SDK][column] for it in rounds] for column in (0, 1)
+        )
+        print(f"{name:21}{spread(launches, ',.0f'):26}{spread(launch_ratios, '.2f'):22}", end="")
+        print(f"{spread(rates, ',.0f'):28}{spread(rate_ratios, '.1f')}")
+        if name != SDK:
+            missed |= median(launch_ratios) > MOST_LAUNCH_RATIO or median(rate_ratios) < LEAST_RATE_RATIO
     print(
-        f"{'ratio':18}{f'{launch_ratio:.2f} (target: at most 0.33)':30}{rate_ratio:.1f} (target: at least 3)"
+        "Targets: launch at most 0.33 of the SDK's, and at least 3 times its updates:",
+        "missed" if missed else "met",
     )
-    return launch_ratio > MOST_LAUNCH_RATIO or rate_ratio < LEAST_RATE_RATIO
+    return missed
 
 
 if __name__ == "__main__":

@@ -1,4 +1,10 @@
-"""The one place where the parts are put together."""
+"""The one place where the parts are put together.
+
+An editor waits for the handshake, which needs only the config. Sessions, the hub and the engine's adapter
+are imported with the first session.
+"""
+
+from __future__ import annotations
 
 import os
 import shlex
@@ -8,23 +14,26 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import cache, cached_property
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import TaskGroup
 
-from trunkline.config.files import load_config
-from trunkline.config.model import Config, ConfigError, EngineConfig, ServerEntry
-from trunkline.hub.gate import Gate, Grants
-from trunkline.hub.hub import Hub, Naming
-from trunkline.hub.pool import ServerPool
-from trunkline.sessions.engine import Engine, EngineChoice, EngineError
-from trunkline.sessions.recording import Recording
-from trunkline.sessions.session import Session
-from trunkline.sessions.waiting import WAIT_CALL
+from trunkline.config.model import Config, ConfigError, load_config
 from trunkline.wire.process import SpawnError, find_program
 from trunkline.wire.scratch import scratch_folder
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+
+    from trunkline.config.entries import EngineConfig, ServerEntry
+    from trunkline.hub.gate import Grants
+    from trunkline.hub.hub import Hub
+    from trunkline.hub.pool import ServerPool
+    from trunkline.sessions.engine import Engine, EngineChoice
+    from trunkline.sessions.session import Session
 
 _OUR_TOKENS = ("TRUNKLINE_CLIENT_TOKEN", "TRUNKLINE_OPERATOR_TOKEN")
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
@@ -38,43 +47,44 @@ class Options:
     record: Path | None = None
 
 
+@dataclass(frozen=True)
+class _NamedEngine:
+    kind: str
+    settings: EngineConfig | None
+    command: list[str]
+    """From --engine-command."""
+
+
 class Gateway:
     def __init__(
-        self, config: Config, choice: EngineChoice, record: Path | None, group: TaskGroup, scratch: Path
-    ):
+        self, config: Config, engine: _NamedEngine, record: Path | None, group: TaskGroup, scratch: Path
+    ) -> None:
         self.limits = config.limits
         self._config = config
-        self._choice = choice
+        self._engine = engine
         self._record = record
         self._group = group
         self._scratch = scratch
-        self._tools = entry_points(group="trunkline.tools")
-        self._pool = ServerPool(group, self._tools["connect"].load(), config.limits.messages)
         self._grants: Grants = set()
         self._sessions: set[Session] = set()
 
     def open_session(self, cwd: Path, editors_servers: dict[str, ServerEntry]) -> Session:
-        """Returns at once, while the servers and the engine start. Raises EngineError without an engine."""
-        choice, config = self._choice, self._config
+        """Returns at once, while the servers and the engine start. Raises ConfigError without an engine."""
+        from trunkline.sessions.recording import Recording
+        from trunkline.sessions.session import Session
+
+        choice = self._choice
         try:
             find_program(choice.argv[0], cwd, choice.env)
         except SpawnError as error:
-            raise EngineError(f"The engine's {error}. {choice.adapter.how_to_install}") from None
+            raise ConfigError(f"The engine's {error}. {choice.adapter.how_to_install}") from None
         session_id = str(uuid.uuid4())
         with ExitStack() as cleanup:
             folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             recording = Recording(self._record / f"{session_id}.jsonl") if self._record else None
-            room = _LONGEST_NAME_THAT_MODELS_TAKE - len(choice.adapter.tool_prefix)
-            hub = Hub(
-                source=f"hub:{session_id}",
-                entries=config.servers_with(editors_servers),
-                project=cwd,
-                pool=self._pool,
-                gate=Gate(config.rules_by_file, self._grants, cwd),
-                naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL,)),
-            )
-            session = Session(session_id, cwd, choice, hub, config.limits)
+            hub = self._open_hub(f"hub:{session_id}", cwd, editors_servers)
+            session = Session(session_id, cwd, choice, hub, self.limits)
             if recording:
                 session.tap(recording.write)
                 cleanup.callback(recording.close)
@@ -87,16 +97,55 @@ class Gateway:
         for session in self._sessions:
             session.close()
 
+    @cached_property
+    def _choice(self) -> EngineChoice:
+        from trunkline.config.entries import EngineConfig
+        from trunkline.sessions.engine import EngineChoice
+
+        settings = self._engine.settings or EngineConfig()
+        adapter: type[Engine] = _installed("trunkline.engines")[self._engine.kind].load()
+        return EngineChoice(
+            kind=self._engine.kind,
+            adapter=adapter,
+            argv=[*(self._engine.command or [settings.command or adapter.program]), *settings.args],
+            env={name: value for name, value in os.environ.items() if name not in _OUR_TOKENS} | settings.env,
+            call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
+            startup_timeout_sec=settings.startup_timeout_sec,
+        )
+
+    @cached_property
+    def _pool(self) -> ServerPool:
+        from trunkline.hub.pool import ServerPool
+
+        return ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
+
+    def _open_hub(self, source: str, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
+        from trunkline.config.entries import with_editors
+        from trunkline.hub.gate import Gate
+        from trunkline.hub.hub import Hub, Naming
+        from trunkline.sessions.waiting import WAIT_CALL
+
+        config = self._config
+        room = _LONGEST_NAME_THAT_MODELS_TAKE - len(self._choice.adapter.tool_prefix)
+        return Hub(
+            source=source,
+            entries=with_editors(config.servers, editors_servers),
+            project=project,
+            pool=self._pool,
+            gate=Gate(config.rules_by_file, self._grants, project),
+            naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL,)),
+        )
+
     async def _live(self, session: Session, folder: Path, cleanup: ExitStack) -> None:
         with cleanup:
-            await session.live(folder, self._tools["endpoint"].load())
+            await session.live(folder, _installed("trunkline.tools")["endpoint"].load())
 
 
 Front = Callable[[Gateway], Awaitable[None]]
 
 
 def find_front(name: str) -> Front:
-    front: Front = entry_points(group="trunkline.fronts")[name].load()
+    front: Front = _installed("trunkline.fronts")[name].load()
     return front
 
 
@@ -104,7 +153,7 @@ def find_front(name: str) -> Front:
 async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
     """Raises ConfigError. On the way out, waits until every engine and server has ended."""
     config = load_config(options.config_files)
-    choice = _choose_engine(config, options)
+    engine = _name_engine(config, options)
     if options.record:
         try:
             options.record.mkdir(parents=True, exist_ok=True)
@@ -112,34 +161,31 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
             raise ConfigError(f"--record {options.record}: {error.strerror}. Name a folder.") from None
     with scratch_folder() as scratch:
         async with anyio.create_task_group() as group:
-            gateway = Gateway(config, choice, options.record, group, scratch)
+            gateway = Gateway(config, engine, options.record, group, scratch)
             try:
                 yield gateway
             finally:
                 gateway.close_sessions()
 
 
-def _choose_engine(config: Config, options: Options) -> EngineChoice:
-    adapters = entry_points(group="trunkline.engines")
-    settings = config.engines.get(options.engine) or EngineConfig.model_construct()
+@cache
+def _installed(group: str) -> EntryPoints:
+    return entry_points(group=group)
+
+
+def _name_engine(config: Config, options: Options) -> _NamedEngine:
+    kinds = _installed("trunkline.engines").names
+    settings = config.engines.get(options.engine)
     if isinstance(settings, ConfigError):
         raise settings
-    kind = settings.kind or options.engine
-    if kind not in adapters.names:
-        if options.engine in config.engines:
-            known = ", ".join(sorted(adapters.names))
+    kind = settings.kind if settings and settings.kind else options.engine
+    if kind not in kinds:
+        if settings:
+            known = ", ".join(sorted(kinds))
             raise ConfigError(f'The engine {options.engine!r} needs a "kind" that is one of: {known}.')
-        known = ", ".join(sorted({*adapters.names, *config.engines}))
+        known = ", ".join(sorted({*kinds, *config.engines}))
         raise ConfigError(f"There is no engine {kind!r}. Give --engine one of: {known}.")
-    adapter: type[Engine] = adapters[kind].load()
-    return EngineChoice(
-        kind=kind,
-        adapter=adapter,
-        argv=[*(_split(options.engine_command) or [settings.command or adapter.program]), *settings.args],
-        env={name: value for name, value in os.environ.items() if name not in _OUR_TOKENS} | settings.env,
-        call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
-        startup_timeout_sec=settings.startup_timeout_sec,
-    )
+    return _NamedEngine(kind, settings, _split(options.engine_command))
 
 
 def _split(command: str | None) -> list[str]:

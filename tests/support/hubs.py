@@ -5,11 +5,11 @@ import contextlib
 
 import anyio
 
-from trunkline.config.model import Rule, ServerConfig
+from trunkline.config.entries import Rule, ServerConfig
 from trunkline.hub.gate import Gate
 from trunkline.hub.hub import Hub, Naming
 from trunkline.hub.pool import ServerPool
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 from trunkline_mcp.stdio import connect
 
 ALLOW = [[{"tool": "*", "action": "allow"}]]
@@ -47,7 +47,7 @@ async def hubs(world, **limits):
     """Yields a function that opens a hub. They all share one pool."""
     opened, grants = [], set()
     async with anyio.create_task_group() as group:
-        pool = ServerPool(group, connect, MessageLimits(**limits))
+        pool = ServerPool(group, connect, Limits(**limits))
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
             entries = {name: ServerConfig(**entry) for name, entry in servers.items()}

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its own code when it runs, so that start-up stays short."""
 
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -50,6 +51,9 @@ def _gateway_options(command: _Command) -> _Command:
 @click.version_option(__version__, prog_name="trunkline")
 def main() -> None:
     """A protocol gateway for coding agents. To see it work, run: trunkline demo"""
+    # By default, the collector goes over the growing heap hundreds of times during start-up, and again for
+    # each burst of events.
+    gc.set_threshold(50_000)
 
 
 @main.command()

@@ -10,9 +10,9 @@ from trunkline.app import Gateway
 from trunkline.cli.asking import Asker
 from trunkline.cli.hosting import exit_with, host, on_stop_signal
 from trunkline.cli.transcript import Transcript
+from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.commands import Cancel, Prompt
-from trunkline.sessions.engine import EngineError
 from trunkline.sessions.session import CommandRefused
 from trunkline.wire import codec
 
@@ -30,7 +30,7 @@ async def _run(gateway: Gateway, prompt: str, as_json: bool) -> str | Exception:
     try:
         session = gateway.open_session(Path.cwd(), {})
         session.send(Prompt(text=prompt))
-    except (EngineError, CommandRefused) as mistake:
+    except (ConfigError, CommandRefused) as mistake:
         return mistake
     on_stop_signal(lambda: session.send(Cancel()))
     show = _print_json if as_json else Transcript().show

@@ -1,25 +1,24 @@
-"""Finds, parses and merges config files."""
+"""Parses a config file, and merges it into those before it."""
 
 import difflib
 import logging
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.mistakes import describe
-from trunkline.config.model import (
+from trunkline.config.entries import (
     BrokenServer,
-    Config,
-    ConfigError,
     EngineConfig,
-    Limits,
+    LimitsEntry,
     Rule,
     ServerConfig,
     Settings,
 )
+from trunkline.config.mistakes import describe
+from trunkline.config.model import Config, ConfigError
 from trunkline.config.variables import UnsetVariable, expand
 
 log = logging.getLogger(__name__)
@@ -34,26 +33,10 @@ class _File(Settings):
     engines: dict[str, Any] = {}
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
-    limits: Limits | None = None
+    limits: LimitsEntry | None = None
 
 
-def load_config(paths: Sequence[Path]) -> Config:
-    """The user's own file, then `paths`, later files winning."""
-    config = Config()
-    for path in [*_users_files(), *paths]:
-        _merge(config, path)
-    return config
-
-
-def _users_files() -> list[Path]:
-    from platformdirs import user_config_path
-
-    home = os.environ.get("TRUNKLINE_HOME")
-    folder = Path(home) if home else user_config_path("trunkline")
-    return [path for name in ("config.json", "config.toml") if (path := folder / name).exists()]
-
-
-def _merge(config: Config, path: Path) -> None:
+def merge_file(config: Config, path: Path) -> None:
     document = _parse(path)
     try:
         file = _File.model_validate(document)
@@ -69,8 +52,8 @@ def _merge(config: Config, path: Path) -> None:
     config.rules_by_file.append(file.rules)
     config.max_name_length = file.max_name_length or config.max_name_length
     if file.limits:
-        _warn_of_typos(f"{path}: limits", document["limits"], Limits)
-        config.limits = config.limits.model_copy(update=file.limits.model_dump(exclude_unset=True))
+        _warn_of_typos(f"{path}: limits", document["limits"], LimitsEntry)
+        config.limits = replace(config.limits, **file.limits.model_dump(exclude_none=True))
 
 
 def _parse(path: Path) -> dict[str, Any]:

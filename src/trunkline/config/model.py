@@ -1,84 +1,23 @@
-"""The settings. docs/configuration.md describes each one."""
+"""All the config files as one. Without a file, this costs no import of pydantic."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from platformdirs import user_config_path
 
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 
-Seconds = Annotated[float, Field(gt=0, le=10**8)]
-Action = Literal["allow", "ask", "deny"]
+if TYPE_CHECKING:
+    from trunkline.config.entries import EngineConfig, Rule, ServerEntry
 
 
 class ConfigError(Exception):
     """A mistake in a config file or a flag. The message names the cause and the cure."""
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
-
-
-class Override(Settings):
-    name: str | None = None
-    description: str | None = None
-
-
-class ServerConfig(Settings):
-    command: str | None = None
-    args: list[str] = []
-    cwd: str | None = None
-    env: dict[str, str] = {}
-    env_vars: list[str] = []
-    url: str | None = None
-    tool_timeout_sec: Seconds = 300
-    max_call_sec: Seconds = 3600
-    startup_timeout_sec: Seconds = 120
-    max_concurrency: PositiveInt = 1024
-    max_tools: PositiveInt = 10_000
-    prefix: str | None = None
-    enabled_tools: list[str] | None = None
-    overrides: dict[str, Override] = {}
-    shared: bool = True
-    roots: bool = False
-    trust_annotations: bool = False
-
-
-@dataclass(frozen=True)
-class BrokenServer:
-    """An entry that cannot be used. It is reported by name while the others work."""
-
-    reason: str
-
-
-ServerEntry = ServerConfig | BrokenServer
-
-
-class EngineConfig(Settings):
-    kind: str | None = None
-    command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
-    call_limit_sec: Seconds | None = None
-    startup_timeout_sec: Seconds = 120
-
-
-class Rule(Settings):
-    # A misspelt key must not make a rule weaker than its author meant.
-    model_config = ConfigDict(extra="forbid")
-
-    tool: str
-    action: Action
-
-
-class Limits(Settings):
-    max_message_bytes: Annotated[int, Field(ge=1024)] = MessageLimits().max_message_bytes
-    max_nesting: Annotated[int, Field(ge=10, le=240)] = MessageLimits().max_nesting
-    max_queued_prompts: PositiveInt = 32
-
-    @property
-    def messages(self) -> MessageLimits:
-        return MessageLimits(self.max_message_bytes, self.max_nesting)
 
 
 @dataclass
@@ -87,16 +26,17 @@ class Config:
     engines: dict[str, EngineConfig | ConfigError] = field(default_factory=dict)
     rules_by_file: list[list[Rule]] = field(default_factory=list)
     max_name_length: int = 64
-    limits: Limits = field(default_factory=Limits.model_construct)
+    limits: Limits = field(default_factory=Limits)
 
-    def servers_with(self, editors: dict[str, ServerEntry]) -> dict[str, ServerEntry]:
-        """An editor's server replaces how a configured one is launched, and keeps its other settings."""
-        merged = dict(self.servers)
-        for name, theirs in editors.items():
-            ours = merged.get(name)
-            if isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
-                launch = theirs.model_dump(include={"command", "args", "env", "url"})
-                merged[name] = ours.model_copy(update=launch)
-            elif not isinstance(ours, BrokenServer):  # A broken entry may have been meant to hide tools.
-                merged[name] = theirs
-        return merged
+
+def load_config(paths: Sequence[Path]) -> Config:
+    """The user's own file, then `paths`, later files winning."""
+    home = os.environ.get("TRUNKLINE_HOME")
+    folder = Path(home) if home else user_config_path("trunkline")
+    users = [path for name in ("config.json", "config.toml") if (path := folder / name).exists()]
+    config = Config()
+    for path in [*users, *paths]:
+        from trunkline.config.files import merge_file
+
+        merge_file(config, path)
+    return config

@@ -1,6 +1,6 @@
 """The base of every event, command and record."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -14,10 +14,15 @@ class Record(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel,
         validate_by_name=True,
+        validate_by_alias=False,  # Only `from_wire` takes wire keys. Trying both doubles an event's cost.
         serialize_by_alias=True,
         extra="allow",  # A newer peer's fields pass through.
         defer_build=True,  # Building every validator at import would double start-up.
     )
+
+    @classmethod
+    def from_wire(cls, wire: object) -> Self:
+        return cls.model_validate(wire, by_alias=True, by_name=False)
 
     def to_wire(self) -> Json:
         return self.model_dump(exclude_none=True)

@@ -1,9 +1,8 @@
 """Every event that passes through the gateway, keyed by `type`. docs/events.md has the rules."""
 
-from functools import cache
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from trunkline.events import parts
 from trunkline.events.failure import Delivered, Failure, GateOutcome
@@ -386,7 +385,7 @@ Event = (
     | ToolDisclosure
 )
 
-EVENT_TYPES = frozenset(variant.model_fields["type"].default for variant in get_args(Event))
+VARIANTS: dict[str, type[Event]] = {model.model_fields["type"].default: model for model in get_args(Event)}
 
 # Model and tool activity, which can happen only inside a run.
 RUN_EVENT_TYPES = frozenset(
@@ -408,15 +407,11 @@ RUN_EVENT_TYPES = frozenset(
 )
 
 
-@cache
-def _validator() -> TypeAdapter[Event]:
-    return TypeAdapter(Annotated[Event, Field(discriminator="type")])
-
-
 def parse_event(wire: Json) -> Event | None:
     """Read one event. An unknown variant gives None; a malformed known one raises ValidationError."""
     variant = wire.get("type")
-    return _validator().validate_python(wire) if isinstance(variant, str) and variant in EVENT_TYPES else None
+    model = VARIANTS.get(variant) if isinstance(variant, str) else None
+    return model.from_wire(wire) if model else None
 
 
 def failed(code: str, message: str) -> Done:

@@ -9,7 +9,7 @@ from typing import Protocol
 from trunkline.events.failure import FailureKind
 from trunkline.events.record import Json
 from trunkline.hub.verdict import Reach
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Launch:
     cwd: Path
     root: Path | None
     """The folder to offer as the one MCP root, if any."""
-    limits: MessageLimits
+    limits: Limits
 
 
 class ServerFault(Exception):

@@ -137,6 +137,6 @@ def _inner_failure(result: Json) -> Failure | None:
     if not isinstance(meta, dict) or FAILURE_KEY not in meta:
         return None
     try:
-        return Failure.model_validate(meta[FAILURE_KEY])
+        return Failure.from_wire(meta[FAILURE_KEY])
     except ValidationError:
         return None

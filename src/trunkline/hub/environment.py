@@ -2,7 +2,7 @@
 
 import os
 
-from trunkline.config.model import ServerConfig
+from trunkline.config.entries import ServerConfig
 
 _BASE = frozenset(
     name

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from trunkline.config.model import Action, Rule
+from trunkline.config.entries import Action, Rule
 from trunkline.events.failure import GateOutcome, Settlement
 from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
 from trunkline.hub.roster import Route

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from trunkline.config.model import BrokenServer, Override, ServerEntry
+from trunkline.config.entries import BrokenServer, Override, ServerEntry
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
 from trunkline.hub.call import Call

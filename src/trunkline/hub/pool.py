@@ -5,15 +5,15 @@ from pathlib import Path
 
 from anyio.abc import TaskGroup
 
-from trunkline.config.model import ServerConfig
+from trunkline.config.entries import ServerConfig
 from trunkline.hub.connection import Connect, Launch
 from trunkline.hub.environment import server_environment
 from trunkline.hub.server import Server
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 
 
 class ServerPool:
-    def __init__(self, group: TaskGroup, connect: Connect, limits: MessageLimits) -> None:
+    def __init__(self, group: TaskGroup, connect: Connect, limits: Limits) -> None:
         self._group = group
         self._connect = connect
         self._limits = limits

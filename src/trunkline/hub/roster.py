@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from trunkline.config.model import Action, ServerConfig
+from trunkline.config.entries import Action, ServerConfig
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta, RosterTool
 from trunkline.hub.server import Server

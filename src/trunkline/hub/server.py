@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import anyio
 
-from trunkline.config.model import ServerConfig
+from trunkline.config.entries import ServerConfig
 from trunkline.events.failure import FailureKind
 from trunkline.events.parts import ServerState
 from trunkline.hub.connection import Connect, Connection, Launch, ServerFault

@@ -9,7 +9,7 @@ from typing import Protocol
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
 from trunkline.hub.outcome import Outcome
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -32,4 +32,4 @@ class ToolService(Protocol):
         """Unless it has replied already, returns a function that cancels, for a reason, with no reply."""
 
 
-ServeEndpoint = Callable[[ToolService, Path, MessageLimits], AbstractAsyncContextManager[Endpoint]]
+ServeEndpoint = Callable[[ToolService, Path, Limits], AbstractAsyncContextManager[Endpoint]]

@@ -9,7 +9,7 @@ from typing import ClassVar
 from trunkline.events.commands import Command
 from trunkline.events.union import Event
 from trunkline.sessions.endpoint import Endpoint
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 
 
 class EngineError(Exception):
@@ -25,7 +25,7 @@ class EngineContext:
     folder: Path
     """Private to this session, and removed with it."""
     endpoint: Endpoint
-    limits: MessageLimits
+    limits: Limits
     emit: Callable[[Event], None]
     """Takes events in any order, with the engine's own ids. The session makes the stream lawful."""
     claim_hub_call: Callable[[str], bool]

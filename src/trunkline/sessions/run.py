@@ -33,18 +33,19 @@ class Run:
         self._send(ev.RunStart(cause=cause))
 
     def admit(self, event: ev.Event) -> None:
-        assert not isinstance(event, ev.Done | ev.RunStart)
+        assert isinstance(event, ev.Stamped)
         if event.parent_tool_call_id is not None:
             event.parent_tool_call_id = self._call_ids.get(
                 event.parent_tool_call_id, event.parent_tool_call_id
             )
         if self._awaits_recovery and isinstance(event, ev.TextDelta | ev.ReasoningDelta | ev.TurnEnd):
             self.admit(ev.Status(phase="recovered"))
+        if event.type == "text_delta":  # Nearly every event is one, and this is cheaper than a match.
+            if event.delta:
+                self._segments.extend(event)
+                self._send(event)
+            return
         match event:
-            case ev.TextDelta():
-                if event.delta:
-                    self._segments.extend(event)
-                    self._send(event)
             case ev.TextEnd():
                 self._send_all(self._segments.close(event.parent_tool_call_id, event.content))
             case ev.TextRetracted():
@@ -149,7 +150,7 @@ class Run:
         return stats
 
     def _send(self, event: ev.Event) -> None:
-        event.run_id = self.id
+        vars(event)["run_id"] = self.id  # Every token passes here, and pydantic's setattr is slow.
         self._put(event)
 
     def _send_all(self, events: Iterable[ev.Event]) -> None:

@@ -13,7 +13,6 @@ from typing import Literal, assert_never
 
 import anyio
 
-from trunkline.config.model import Limits
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.parts import EngineInfo, Leg, Manifest, RunResult
@@ -28,6 +27,7 @@ from trunkline.sessions.run import Run
 from trunkline.sessions.strays import Strays
 from trunkline.sessions.stream import EventStream
 from trunkline.sessions.supervisor import Supervisor
+from trunkline.wire.limits import Limits
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Session:
                     self._hub, self._briefing, self._choice.call_limit_sec, self._locate
                 )
                 async with (
-                    serve_endpoint(self._tools, folder, self._limits.messages) as endpoint,
+                    serve_endpoint(self._tools, folder, self._limits) as endpoint,
                     anyio.create_task_group() as group,
                 ):
                     context = EngineContext(
@@ -115,7 +115,7 @@ class Session:
                         env=self._choice.env,
                         folder=folder,
                         endpoint=endpoint,
-                        limits=self._limits.messages,
+                        limits=self._limits,
                         emit=self._from_engine,
                         claim_hub_call=self._tools.claim,
                     )
@@ -254,13 +254,15 @@ class Session:
     def _from_engine(self, event: ev.Event) -> None:
         if self._supervisor.is_retired:
             return
-        if isinstance(event, ev.RunStart):
+        if self._run and event.type == "text_delta":
+            self._run.admit(event)
+        elif event.type == "run_start":
             if self._run is None:
                 self._begin(event.cause)
-        elif self._run and isinstance(event, ev.Done):
+        elif self._run and event.type == "done":
             self._finish(event.result)
         else:
-            if isinstance(event, ev.TurnEnd) and event.parent_tool_call_id is None:
+            if event.type == "turn_end" and event.parent_tool_call_id is None:
                 self._briefing.model_stepped()
             self._emit(event)
 

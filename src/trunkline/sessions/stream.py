@@ -19,8 +19,9 @@ class EventStream:
     def put(self, event: Event) -> None:
         for tap in self.taps:
             tap(event)
+        if not self._events:
+            self._arrived.set()
         self._events.append(event)
-        self._arrived.set()
         if self._reader_is_busy and not self.is_backed_up:
             self.is_backed_up = True
             self._on_pressure(True)

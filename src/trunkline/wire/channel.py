@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
 from trunkline.wire.pipes import LineWriter, read_lines
 from trunkline.wire.rpc import Handler, Peer
@@ -19,7 +19,7 @@ class Channel:
         incoming: int,
         outgoing: int,
         handler: Handler,
-        limits: MessageLimits,
+        limits: Limits,
         on_end: Callable[[], None],
     ) -> None:
         """`on_end` is called when the client closes either descriptor, so perhaps twice."""

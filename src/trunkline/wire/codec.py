@@ -24,11 +24,10 @@ class TooDeep(Malformed):
 
 def decode(text: bytes, max_nesting: int) -> Any:
     try:
-        value = _parse(text)
-    except RecursionError:
-        raise TooDeep(max_nesting) from None
-    except ValueError as error:
-        raise Malformed(f"not JSON: {error}") from None
+        is_exact = _MAYBE_PAST_64_BITS not in text.translate(_DIGITS_TO_ZERO)
+        value = orjson.loads(text) if is_exact else _decode_slowly(text, max_nesting)
+    except orjson.JSONDecodeError:
+        value = _decode_slowly(text, max_nesting)
     could_be_too_deep = len(text) > 2 * max_nesting and text.count(b"[") + text.count(b"{") > max_nesting
     if could_be_too_deep and _deeper_than(value, max_nesting):
         raise TooDeep(max_nesting)
@@ -46,13 +45,13 @@ def to_text(value: Any) -> str:
     return encode(value).decode()
 
 
-def _parse(text: bytes) -> Any:
-    if _MAYBE_PAST_64_BITS not in text.translate(_DIGITS_TO_ZERO):
-        try:
-            return orjson.loads(text)
-        except orjson.JSONDecodeError:
-            pass
-    return json.loads(text.decode(errors="replace"), parse_constant=_reject_constant)
+def _decode_slowly(text: bytes, max_nesting: int) -> Any:
+    try:
+        return json.loads(text.decode(errors="replace"), parse_constant=_reject_constant)
+    except RecursionError:
+        raise TooDeep(max_nesting) from None
+    except ValueError as error:
+        raise Malformed(f"not JSON: {error}") from None
 
 
 def _reject_constant(name: str) -> NoReturn:

@@ -1,9 +1,10 @@
-"""How much one message may hold."""
+"""How much a peer may send."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class MessageLimits:
+class Limits:
     max_message_bytes: int = 64 * 1024 * 1024
     max_nesting: int = 200
+    max_queued_prompts: int = 32

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from trunkline.wire.lines import LineSplitter, Oversized
 
 _CHUNK_BYTES = 256 * 1024
+_USUAL_PIPE_BYTES = 64 * 1024
 _LARGEST_PIPE_BYTES = 1024 * 1024
 _BACKLOG_BYTES = 1024 * 1024
 
@@ -217,7 +218,7 @@ class LineWriter:
         for line in self._queue:
             batch.append(line.data)
             size += len(line.data)
-            if size >= _CHUNK_BYTES:
+            if size >= _USUAL_PIPE_BYTES:
                 break
         return b"".join(batch)
 

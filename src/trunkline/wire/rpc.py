@@ -106,6 +106,13 @@ class Peer:
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
+    def notify_each(self, method: str, shared: dict[str, Any], key: str, values: list[Any]) -> None:
+        """One notification for each value of the parameter `key`, with the envelope encoded only once."""
+        if values:
+            empty = codec.encode({"jsonrpc": "2.0", "method": method, "params": {**shared, key: None}})
+            before, after = empty.rsplit(b"null", 1)
+            self._writer.write(before + (after + b"\n" + before).join(map(codec.encode, values)) + after)
+
     def request(self, method: str, params: dict[str, Any], on_reply: Callable[[Reply], None]) -> Sent:
         self._last_id += 1
         text = codec.encode({"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params})

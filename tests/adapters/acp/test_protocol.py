@@ -108,3 +108,12 @@ def test_stdin_and_stdout_may_be_files_and_a_librarys_banner_stays_off_the_wire(
         done = subprocess.run([TRUNKLINE, "acp"], stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, env=env)
     assert (done.returncode, done.stderr) == (0, b"A banner\n")
     assert json.loads((world.root / "out").read_text())["result"]["protocolVersion"] == 1
+
+
+def test_the_handshake_waits_for_no_heavy_import(world):
+    greeting = '{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":1}}'
+    env = world.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run([TRUNKLINE, "acp"], input=greeting, capture_output=True, text=True, env=env)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "result" in json.loads(done.stdout)
+    assert {"orjson", "pydantic", "mcp", "trunkline.events.union"} & imported == {"orjson"}

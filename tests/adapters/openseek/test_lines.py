@@ -8,7 +8,7 @@ import pytest
 from trunkline.sessions.steers import Steers
 from trunkline.sessions.workspace import Workspace
 from trunkline.wire import codec
-from trunkline.wire.limits import MessageLimits
+from trunkline.wire.limits import Limits
 from trunkline_openseek import wire
 from trunkline_openseek.calls import Calls
 from trunkline_openseek.session_log import SessionLog
@@ -170,7 +170,7 @@ def test_the_log_is_followed_through_half_written_lines_and_replacement(tmp_path
         item = {"kind": "assistant", "payload": {"tool_calls": calls, **payload}}
         return json.dumps({"sequence": sequence, "item": item}) + "\n"
 
-    log, path = SessionLog(tmp_path, "s", MessageLimits()), tmp_path / "sessions/s/openseek_session-s.jsonl"
+    log, path = SessionLog(tmp_path, "s", Limits()), tmp_path / "sessions/s/openseek_session-s.jsonl"
     assert log.read_new() == []
     path.parent.mkdir(parents=True)
     path.write_text('{"version":1}\n' + record(1) + record(2)[:30])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from trunkline.config.files import load_config
-from trunkline.config.model import BrokenServer, ConfigError, ServerConfig
+from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
+from trunkline.config.model import ConfigError, load_config
 
 JSONC = (
     '{\r\n // a comment\r\n "mcpServers": {"a": {"command": "é//x", /* why */ "env": {"PORT": 80},},},\r\n}'
@@ -104,6 +104,6 @@ def test_an_editors_server_keeps_the_configured_settings_and_cannot_revive_a_bro
     config = load(
         {"mcpServers": {"a": {"env": {"A": "1"}, "enabled_tools": ["x"]}, "b": {"enabled_tools": "x"}}}
     )
-    servers = config.servers_with({name: ServerConfig(command="editor") for name in "ab"})
+    servers = with_editors(config.servers, {name: ServerConfig(command="editor") for name in "ab"})
     assert servers["a"] == ServerConfig(command="editor", enabled_tools=["x"])
     assert isinstance(servers["b"], BrokenServer)

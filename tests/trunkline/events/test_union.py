@@ -6,7 +6,7 @@ import pytest
 from pydantic import Field, TypeAdapter, ValidationError
 
 from trunkline.events.commands import Command
-from trunkline.events.union import EVENT_TYPES, parse_event
+from trunkline.events.union import VARIANTS, parse_event
 
 CALL = {"toolCallId": "c", "toolName": "t"}
 DELTA = {"source": "s", "fromDigest": "a", "toDigest": "b", "added": ["t"], "removed": [], "changed": []}
@@ -68,7 +68,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("variant", sorted(EVENT_TYPES | set(SAMPLES)))
+@pytest.mark.parametrize("variant", sorted(VARIANTS.keys() | SAMPLES.keys()))
 def test_each_variant_knows_its_keys_and_keeps_unknown_ones(variant):
     wire = {"type": variant, **SAMPLES[variant], "fromTheFuture": 1}
     event = parse_event(wire)
@@ -100,5 +100,7 @@ def test_an_unknown_variant_is_skipped_and_a_malformed_one_is_refused():
     ids=lambda wire: wire["type"],
 )
 def test_each_command_knows_its_keys(wire):
-    command = TypeAdapter(Annotated[Command, Field(discriminator="type")]).validate_python(wire)
+    command = TypeAdapter(Annotated[Command, Field(discriminator="type")]).validate_python(
+        wire, by_alias=True
+    )
     assert (command.to_wire(), command.model_extra) == (wire, {})

@@ -1,0 +1,87 @@
+"""What a config file may hold. docs/configuration.md describes each setting."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+Seconds = Annotated[float, Field(gt=0, le=10**8)]
+Action = Literal["allow", "ask", "deny"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+
+class Override(Settings):
+    name: str | None = None
+    description: str | None = None
+
+
+class ServerConfig(Settings):
+    command: str | None = None
+    args: list[str] = []
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    env_vars: list[str] = []
+    url: str | None = None
+    tool_timeout_sec: Seconds = 300
+    max_call_sec: Seconds = 3600
+    startup_timeout_sec: Seconds = 120
+    max_concurrency: PositiveInt = 1024
+    max_tools: PositiveInt = 10_000
+    prefix: str | None = None
+    enabled_tools: list[str] | None = None
+    overrides: dict[str, Override] = {}
+    shared: bool = True
+    roots: bool = False
+    trust_annotations: bool = False
+
+
+@dataclass(frozen=True)
+class BrokenServer:
+    """An entry that cannot be used. It is reported by name while the others work."""
+
+    reason: str
+
+
+ServerEntry = ServerConfig | BrokenServer
+
+
+class EngineConfig(Settings):
+    kind: str | None = None
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    call_limit_sec: Seconds | None = None
+    startup_timeout_sec: Seconds = 120
+
+
+class Rule(Settings):
+    # A misspelt key must not make a rule weaker than its author meant.
+    model_config = ConfigDict(extra="forbid")
+
+    tool: str
+    action: Action
+
+
+class LimitsEntry(Settings):
+    max_message_bytes: Annotated[int, Field(ge=1024)] | None = None
+    max_nesting: Annotated[int, Field(ge=10, le=240)] | None = None
+    max_queued_prompts: PositiveInt | None = None
+
+
+def with_editors(
+    configured: dict[str, ServerEntry], editors: dict[str, ServerEntry]
+) -> dict[str, ServerEntry]:
+    """An editor's server replaces how a configured one is launched, and keeps its other settings."""
+    merged = dict(configured)
+    for name, theirs in editors.items():
+        ours = merged.get(name)
+        if isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
+            merged[name] = ours.model_copy(
+                update=theirs.model_dump(include={"command", "args", "env", "url"})
+            )
+        elif not isinstance(ours, BrokenServer):  # A broken entry may have been meant to hide tools.
+            merged[name] = theirs
+    return merged

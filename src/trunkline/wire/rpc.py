@@ -111,7 +111,8 @@ class Peer:
         if values:
             empty = codec.encode({"jsonrpc": "2.0", "method": method, "params": {**shared, key: None}})
             before, after = empty.rsplit(b"null", 1)
-            self._writer.write(before + (after + b"\n" + before).join(map(codec.encode, values)) + after)
+            # Each is copied at once: orjson's own results hold kilobytes of slack, which add up.
+            self._writer.write(b"\n".join([before + codec.encode(value) + after for value in values]))
 
     def request(self, method: str, params: dict[str, Any], on_reply: Callable[[Reply], None]) -> Sent:
         self._last_id += 1

@@ -21,7 +21,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from trunkline.config.model import Config, ConfigError, load_config
+from trunkline.config.load import load_config
+from trunkline.config.model import Config, ConfigError
 from trunkline.wire.process import SpawnError, find_program
 from trunkline.wire.scratch import scratch_folder
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
-from trunkline.config.model import ConfigError, load_config
+from trunkline.config.load import load_config
+from trunkline.config.model import ConfigError
 
 JSONC = (
     '{\r\n // a comment\r\n "mcpServers": {"a": {"command": "é//x", /* why */ "env": {"PORT": 80},},},\r\n}'

@@ -18,6 +18,13 @@ class Override(Settings):
     description: str | None = None
 
 
+class OAuthConfig(Settings):
+    client_id: str | None = None
+    client_secret: str | None = None
+    client_metadata_url: str | None = None
+    scopes: tuple[str, ...] = ()
+
+
 class ServerConfig(Settings):
     command: str | None = None
     args: list[str] = []
@@ -25,6 +32,9 @@ class ServerConfig(Settings):
     env: dict[str, str] = {}
     env_vars: list[str] = []
     url: str | None = None
+    type: Literal["stdio", "http", "sse"] | None = None
+    headers: dict[str, str] = {}
+    oauth: OAuthConfig | None = None
     tool_timeout_sec: Seconds = 300
     max_call_sec: Seconds = 3600
     startup_timeout_sec: Seconds = 120
@@ -32,10 +42,12 @@ class ServerConfig(Settings):
     max_tools: PositiveInt = 10_000
     prefix: str | None = None
     enabled_tools: list[str] | None = None
+    disabled_tools: list[str] = []
     overrides: dict[str, Override] = {}
     shared: bool = True
     roots: bool = False
     trust_annotations: bool = False
+    check_schemas: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,7 +92,7 @@ def with_editors(
         ours = merged.get(name)
         if isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
             merged[name] = ours.model_copy(
-                update=theirs.model_dump(include={"command", "args", "env", "url"})
+                update=theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
             )
         elif not isinstance(ours, BrokenServer):  # A broken entry may have been meant to hide tools.
             merged[name] = theirs

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from trunkline.config.entries import OAuthConfig
 from trunkline.events.failure import FailureKind
 from trunkline.events.record import Json
 from trunkline.hub.verdict import Reach
@@ -22,6 +23,31 @@ class Launch:
     root: Path | None
     """The folder to offer as the one MCP root, if any."""
     limits: Limits
+
+
+@dataclass(frozen=True)
+class Remote:
+    """How to reach a server over HTTP."""
+
+    name: str
+    url: str
+    headers: frozenset[tuple[str, str]]
+    uses_old_sse: bool
+    oauth: OAuthConfig | None
+    limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    """Why one attempt got no answer."""
+
+    kind: FailureKind
+    reach: Reach
+    detail: str
+    retry_after: float | None = None
+    """The seconds that the server asked us to wait."""
+    status: int | None = None
+    """The HTTP status, if one was the cause."""
 
 
 class ServerFault(Exception):

@@ -1,0 +1,1 @@
+"""Connections to MCP servers, of either era and on any transport."""

@@ -44,7 +44,9 @@ class OpenseekEngine(LineEngine):
         self._steers = Steers()
         self._poll: asyncio.TimerHandle | None = None
         root = flag_value(context.argv, "--session-root") or context.env.get("OPENSEEK_SESSION_ROOT")
-        self._session_root = context.cwd / (root or ".openseek")
+        # A restart needs a stored session, so --no-session gets one that is removed with ours.
+        default = context.folder / "sessions" if "--no-session" in context.argv else ".openseek"
+        self._session_root = context.cwd / (root or default)
         self._forget_process()
 
     async def start(self) -> None:
@@ -114,6 +116,12 @@ class OpenseekEngine(LineEngine):
             if isinstance(line, wire.Usage):  # The step's calls reach the log just after this line.
                 self._poll_log_soon()
 
+    def stand_in_for(self, outline: Json, reason: str) -> Json | None:
+        model = wire.MODELS.get(str(outline.get("event")))
+        if model is wire.ApprovalRequested:
+            self.write({"command": "cancel"})
+        return {"event": "turn_failed", "error": reason} if model and issubclass(model, wire.Ending) else None
+
     def flush(self) -> None:
         # The log first: whatever it holds, the lines that led there are then already on stdout.
         self._calls.add_logged(self._log.read_new())
@@ -143,10 +151,10 @@ class OpenseekEngine(LineEngine):
         mcp_config.write_bytes(codec.encode({"mcpServers": servers}))
         argv = with_subcommand(context.argv, "serve", _USERS_FLAGS)
         argv += ["--dir", str(context.cwd), "--mcp-config", str(mcp_config)]
-        if "--no-session" not in argv:
-            argv += ["--session", context.session_id]
-            if flag_value(argv, "--session-root") is None:
-                argv += ["--session-root", str(self._session_root)]
+        argv = [word for word in argv if word != "--no-session"]
+        argv += ["--session", context.session_id]
+        if flag_value(argv, "--session-root") is None:
+            argv += ["--session-root", str(self._session_root)]
         return [*argv, "--approval", "ask"] if self._sets_approval else argv
 
     def _content(self, command: cmd.Prompt | cmd.Steer) -> Json:

@@ -10,6 +10,7 @@ from anyio.lowlevel import RunVar
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
+from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError
 from trunkline.sessions.line_engine import LineEngine
 from trunkline.sessions.workspace import Workspace
@@ -104,6 +105,11 @@ class SymphonyEngine(LineEngine):
                     self._in_run = self._in_run and not isinstance(event, ev.Done)
                     self.context.emit(event)
                 self._send_held_steers()
+
+    def stand_in_for(self, outline: Json, reason: str) -> Json | None:
+        if outline.get("event") == "question_asked":
+            self.write({"type": "interrupt"})
+        return None
 
     def enclosing_call(self, tool: str) -> str | None:
         return self._calls.parent_of_hub_call(tool)

@@ -14,7 +14,7 @@ import threading
 import time
 from pathlib import Path
 
-TOOLS = "echo peek hold die deafen retool progress big raw environment roots".split()  # noqa: SIM905
+TOOLS = "echo peek hold die deafen retool progress big nan raw environment roots".split()  # noqa: SIM905
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--log", default="server.log")
@@ -93,6 +93,8 @@ def run(request_id, name, arguments, token):
         result = text("retooled")
     elif name == "big":
         result = text("x" * arguments["size"])
+    elif name == "nan":
+        result = {"content": [], "structuredContent": {"mean": float("nan")}}
     elif name == "raw":
         send(id=request_id, **arguments)
         return

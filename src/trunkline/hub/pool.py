@@ -1,5 +1,6 @@
 """The servers of one gateway, shared between its sessions."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class ServerPool:
         launch = Launch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),
-            cwd=project / Path(config.cwd or ".").expanduser(),
+            cwd=project / os.path.expanduser(config.cwd or "."),
             root=project if config.roots else None,
             limits=self._limits,
         )

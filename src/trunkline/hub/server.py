@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import logging
 from collections.abc import Callable
 
 import anyio
@@ -16,6 +17,8 @@ from trunkline.events.failure import FailureKind
 from trunkline.events.parts import ServerState
 from trunkline.hub.connection import Connect, Connection, Launch, ServerFault
 from trunkline.hub.listing import Listing, list_tools
+
+log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_SEC = 0.1
 _LONGEST_BACKOFF_SEC = 8.0
@@ -64,6 +67,9 @@ class Server:
                         await self._serve(connection)
                 except ServerFault as fault:
                     self._become("failed", fault)
+                except Exception as error:  # One server must never take the others down.
+                    log.exception("the connection to a server failed")
+                    self._become("failed", ServerFault("protocol_error", f"Trunkline failed: {error!r}"))
                 pause, self._backoff = self._backoff, min(self._backoff * 2, _LONGEST_BACKOFF_SEC)
                 await anyio.sleep(pause)
 

@@ -26,8 +26,9 @@ class Briefing:
         self._read_by_model = 0
         """How many of those were followed by a model step."""
 
-    def call_ended(self, call: Call, *, engine_was_told: bool) -> None:
-        if call.outcome and call.outcome.may_have_run:
+    def call_ended(self, call: Call, *, engine_was_told: bool, was_promised: bool = False) -> None:
+        """`was_promised` means that the model last heard that the call was under way."""
+        if call.outcome and (call.outcome.may_have_run or was_promised):
             fate = _fate(call.outcome)
             self._this_run.append((f"{_signature(call.name, call.arguments)}: {fate}", engine_was_told))
 
@@ -77,6 +78,8 @@ def prefixed(prompt: str, notes: list[ev.SteeringInjected]) -> str:
 
 
 def _fate(outcome: Outcome) -> str:
+    if not outcome.may_have_run:
+        return "did not run"
     if failure := outcome.failure:
         return f"failed ({failure.kind}, delivered: {failure.delivered}), and may have run"
     return "ran, and reported an error" if outcome.is_error else "ran"

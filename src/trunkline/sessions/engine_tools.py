@@ -21,6 +21,7 @@ from trunkline.wire import codec
 
 Reply = Callable[[Outcome], None]
 
+_NEVER_CUT_BYTES = 2000
 _NO_RUN = "Tools can be called only while a prompt is being answered. The tool did not run."
 
 
@@ -130,7 +131,7 @@ class EngineTools:
     def _drop(self, entry: "_OpenCall", reason: str) -> None:
         if self._open.pop(entry.call.id, None):
             entry.call.cancel(reason)
-            self._briefing.call_ended(entry.call, engine_was_told=False)
+            self._briefing.call_ended(entry.call, engine_was_told=False, was_promised=entry.is_parked)
 
 
 class _OpenCall:
@@ -166,6 +167,12 @@ class _OpenCall:
 
 
 def _with_note(outcome: Outcome, note: str) -> Outcome:
-    content = outcome.result.get("content")
-    blocks = [*(content if isinstance(content, list) else []), {"type": "text", "text": f"[{note}]"}]
-    return replace(outcome, result=outcome.result | {"content": blocks})
+    content, data = outcome.result.get("content"), outcome.result.get("structuredContent")
+    blocks = content if isinstance(content, list) else []
+    if not blocks and data is not None:  # An engine would take the note for the whole result.
+        blocks = [{"type": "text", "text": codec.to_text(data)}]
+    place = (
+        len(blocks) if len(codec.encode(blocks)) < _NEVER_CUT_BYTES else 0
+    )  # Engines cut long results short.
+    noted = [*blocks[:place], {"type": "text", "text": f"[{note}]"}, *blocks[place:]]
+    return replace(outcome, result=outcome.result | {"content": noted})

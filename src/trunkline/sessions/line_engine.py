@@ -9,7 +9,8 @@ from trunkline.events import union as ev
 from trunkline.events.record import Json
 from trunkline.sessions.engine import Engine, EngineError
 from trunkline.wire import codec
-from trunkline.wire.lines import Oversized
+from trunkline.wire.envelope import outer_members
+from trunkline.wire.lines import EDGE_BYTES, Oversized
 from trunkline.wire.process import Child, SpawnError, within
 
 _EXIT_WAIT_SEC = 0.5
@@ -22,6 +23,13 @@ class LineEngine(Engine):
     @abstractmethod
     def receive(self, message: Any) -> None:
         """Take one parsed line of the engine's stdout."""
+
+    @abstractmethod
+    def stand_in_for(self, outline: Json, reason: str) -> Json | None:
+        """A short line to take in place of one past a limit, if the run would hang without it.
+
+        `outline` holds the short members at that line's edges.
+        """
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         limit = self.context.limits.max_message_bytes
@@ -71,21 +79,23 @@ class LineEngine(Engine):
         if self.child is None:
             return  # The last words of a process that is being stopped.
         if isinstance(line, Oversized):
-            self._skip_past_limit(line.explain())
+            self._skip_past_limit(line.head, line.tail, line.explain())
             return
         try:
             message = codec.decode(line, self.context.limits.max_nesting)
         except codec.TooDeep as error:
-            self._skip_past_limit(str(error))
+            self._skip_past_limit(line[:EDGE_BYTES], line[-EDGE_BYTES:], str(error))
         except codec.Malformed:
             if text := line[:_SHOWN_BYTES].decode(errors="replace").strip():
                 self.context.emit(ev.EngineEvent(engine=self.program, name="not_json", data=text))
         else:
             self.receive(message)
 
-    def _skip_past_limit(self, reason: str) -> None:
+    def _skip_past_limit(self, head: bytes, tail: bytes, reason: str) -> None:
         text = f"A line from {self.program} was skipped: {reason}"
         self.context.emit(ev.Notice(level="warning", code="too_large", text=text))
+        if stand_in := self.stand_in_for(outer_members(head, tail), text):
+            self.receive(stand_in)
 
 
 def with_subcommand(argv: Sequence[str], subcommand: str, flags: Collection[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the id of a JSON-RPC message that is too large or too deep to parse."""
+"""Finds the id or the name of a message that is too large, too deep or too broken to parse."""
 
 import json
 import re

@@ -135,7 +135,7 @@ class Child:
 def _spawn(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str]
 ) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes], list[int]]:
-    if not cwd.is_dir():
+    if not os.path.isdir(cwd):
         raise SpawnError(f"the working directory {cwd} does not exist")
     program = find_program(argv[0], cwd, env)
     with contextlib.ExitStack() as child_ends, contextlib.ExitStack() as on_failure:

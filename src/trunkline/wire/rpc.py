@@ -142,15 +142,13 @@ class Peer:
 
     def receive(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
-            self._refuse(line.head, line.tail, line.explain())
+            self._refuse(line.head, line.tail, Unreadable(line.explain(), past_limit=True))
         elif line and not line.isspace():
             try:
                 message = codec.decode(line, self._max_nesting)
-            except codec.TooDeep as error:
-                self._refuse(line[:EDGE_BYTES], line[-EDGE_BYTES:], str(error))
             except codec.Malformed as error:
-                advice = "Send one JSON-RPC message on each line."
-                self._handler.on_garbage(RpcError(PARSE_ERROR, f"The line is {error}. {advice}"), line)
+                reason = Unreadable(str(error), past_limit=isinstance(error, codec.TooDeep))
+                self._refuse(line[:EDGE_BYTES], line[-EDGE_BYTES:], reason)
             else:
                 self._route(message, line)
 
@@ -189,16 +187,26 @@ class Peer:
             if request_id is not None:
                 self.send_error(request_id, RpcError(INTERNAL_ERROR, f"Trunkline failed: {error!r}"))
 
-    def _refuse(self, head: bytes, tail: bytes, reason: str) -> None:
+    def _refuse(self, head: bytes, tail: bytes, reason: Unreadable) -> None:
         members = outer_members(head, tail)
         request_id = members.get("id")
-        error = RpcError(INVALID_REQUEST, f"Refused: {reason}")
+        if reason.past_limit:
+            error = RpcError(INVALID_REQUEST, f"Refused: {reason}")
+        else:
+            error = RpcError(PARSE_ERROR, f"The line is {reason}. Send one JSON-RPC message on each line.")
         if request_id is not None and "method" in members:
             self.send_error(request_id, error)
-        elif request_id in self._awaited:
-            self._awaited.pop(request_id)(Unreadable(reason, past_limit=True))
+        elif request_id in self._awaited and (reason.past_limit or _looks_like_answer(head, tail)):
+            self._awaited.pop(request_id)(reason)
         else:
             self._handler.on_garbage(error, head)
+
+
+def _looks_like_answer(head: bytes, tail: bytes) -> bool:
+    """As opposed to a log line that quotes our request, or one that a dying server left unfinished."""
+    return (
+        head.startswith(b"{") and tail.rstrip().endswith(b"}") and (b'"result"' in head or b'"error"' in head)
+    )
 
 
 def _as_reply(message: dict[str, Any]) -> Reply:

@@ -135,3 +135,13 @@ async def test_a_waiting_call_gets_its_verdict_when_the_run_ends(world, launch):
     await thread.prompt("first")
     assert thread.cards()[0]["_meta"]["trunkline/failure"]["delivered"] == "unknown"
     assert "may have run" in await thread.prompt("second")
+
+
+async def test_a_waiting_question_is_withdrawn_when_the_run_ends_and_the_model_is_told(world, launch):
+    settings = world.config({"engines": {"openseek": {"call_limit_sec": 0.15}}})
+    editor = await launch(*world.simulator(ECHO), *settings)
+    thread = await editor.open(editors_server())
+    await thread.prompt("go")
+    [withdrawal] = [it["params"] for it in editor.messages if it.get("method") == "$/cancel_request"]
+    assert withdrawal == {"requestId": editor.asks()[0]["id"]}
+    assert 'files__echo {"text":"hi"}: did not run' in await thread.prompt("next")

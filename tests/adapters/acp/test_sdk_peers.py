@@ -61,7 +61,7 @@ async def test_the_python_sdk_finishes_a_run_with_a_permission_request_and_an_mc
         client.text = ""
         answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("add")])
     assert (answer.stop_reason, client.asked) == ("end_turn", ["maths__add"])
-    assert client.text.startswith("the sum is 5")
+    assert "the sum is 5" in client.text
     check_laws(*world.streams())
     methods = {
         it.message.get("id"): it.message.get("method")

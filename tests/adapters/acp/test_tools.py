@@ -160,3 +160,15 @@ async def test_a_long_calls_progress_shows_on_its_card(world, launch):
     await thread.prompt("go")
     assert "busy" in words(thread.updates("tool_call_update")[0])
     assert thread.events("tool_progress")[0]["elapsedTimeSeconds"] >= 1
+
+
+@pytest.mark.parametrize(
+    "result",
+    [{"content": [{"type": "text", "text": "42" * 40_000}]}, {"structuredContent": {"n": 42}}],
+    ids=["long", "structured"],
+)
+async def test_the_note_of_a_restart_neither_hides_nor_is_hidden_by_the_result(world, launch, result):
+    script = {"go": [mcp("files__die"), mcp("files__raw", result=result), {"text": "{result}"}]}
+    thread = await (await launch(*world.simulator(script), *world.config(ALLOW_ALL))).open(editors_server())
+    told = await thread.prompt("go")
+    assert ("was restarted" in told, "42" in told) == (True, True)

@@ -126,12 +126,29 @@ async def test_unknown_malformed_and_oversized_lines_never_end_the_session(world
         "x" * 5000,
         "[" * 300 + "]" * 300,
     ]
+    script = {
+        "go": [{"raw": junk, "text": "fine"}],
+        "long": [{"text": "x" * 100, "repeat": 50}],
+        "ask": [builtin("mbtx", source="x" * 5000, escalated=True)],
+    }
     limits = world.config({"limits": {"max_message_bytes": 4096}})
-    thread = await (await launch(*world.simulator({"go": [{"raw": junk, "text": "fine"}]}), *limits)).open()
+    thread = await (await launch(*world.simulator(script), *limits)).open()
     assert await thread.prompt("go") == "fine"
     seen = [event["data"] for event in thread.events("engine_event") if "runId" in event]
     assert seen == ["not json", [], {"event": "new", "n": 1}, {"event": "agent_finished"}]
     assert len(thread.notices("too_large")) == 2
+    with pytest.raises(Failed, match="max_message_bytes"):  # Without its ending, the run would never end.
+        await thread.begin("long")
+    assert await thread.begin("ask") == "cancelled"
+
+
+async def test_no_session_leaves_no_files_and_still_keeps_the_conversation_over_a_restart(world, launch):
+    settings = world.config({"engines": {"openseek": {"args": ["--no-session"]}}})
+    thread = await (await launch(*world.simulator({"die": [{"exit": 1}]}), *settings)).open()
+    with pytest.raises(Failed):
+        await thread.begin("die")
+    await thread.prompt("again")
+    assert (world.model_saw("user"), list(world.project.iterdir())) == (["die", "again"], [])
 
 
 async def test_limits_become_stop_reasons_and_a_retry_voids_its_text(world, launch):

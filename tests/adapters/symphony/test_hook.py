@@ -84,8 +84,10 @@ async def test_the_model_learns_of_every_call_that_an_unfinished_run_made(world,
         next(process for process in editor.family() if "stdio" in process.cmdline()).kill()
         with pytest.raises(Failed, match="killed by signal 9"):
             await answer
-    await thread.prompt("second")
-    note = model.saw("user")[-1]
+    for prompt in ("second", "third", "fourth"):
+        await thread.prompt(prompt)
+    *_, note, third, fourth = model.saw("user")  # Symphony's store would drop all but the last.
+    assert (note.endswith("second"), third, fourth) == (True, "third", "fourth")
     assert 'files__hold {"until":"never"}: failed (cancelled, delivered: unknown)' in note
     assert 'files__echo {"n":1}: ran' in note or '{"n": 1}' in model.saw("tool")
 

@@ -46,6 +46,8 @@ async def test_a_list_without_an_end_keeps_the_tools_seen_so_far(world, entry, k
         ({"command": __file__}, "spawn_failed", "not executable"),
         ({"command": "true", "cwd": "gone"}, "spawn_failed", "gone does not exist"),
         ({"command": "true", "env": {"A=B": "c"}}, "spawn_failed", "illegal environment"),
+        ({"command": "true", "cwd": "x" * 300}, "spawn_failed", "does not exist"),
+        ({"command": "true", "cwd": "~nobody-at-all/x"}, "spawn_failed", "does not exist"),
         ({}, "spawn_failed", 'needs a "command"'),
         (
             {"command": "sh", "args": ["-c", "echo no licence >&2; exit 4"]},

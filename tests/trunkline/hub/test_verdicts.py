@@ -155,6 +155,7 @@ async def test_answers_that_cannot_be_used_are_yes_and_the_connection_carries_on
         for name, arguments, kind, cause in [
             ("big", {"size": 100_000}, "too_large", "limits.max_message_bytes"),
             ("raw", {"result": json.loads("[" * 11 + "]" * 11)}, "too_large", "limits.max_nesting"),
+            ("nan", {}, "protocol_error", "NaN"),
             ("raw", {"result": "text"}, "protocol_error", "not an object"),
             ("raw", {"error": "text"}, "protocol_error", "neither a result"),
             ("raw", {"error": {"code": -32000, "message": "Connection closed"}}, "server_error", "-32000"),

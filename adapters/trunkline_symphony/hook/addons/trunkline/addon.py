@@ -57,7 +57,7 @@ class _Hub:
 
     def _send(self, message: Json) -> None:
         assert self._process.stdin
-        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        self._process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False).encode() + b"\n")
         self._process.stdin.flush()
 
     def _read(self) -> None:

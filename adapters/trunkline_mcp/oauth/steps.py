@@ -24,7 +24,8 @@ def context(remote: Remote, issuer: str | None, redirect_uri: str | None = None)
         client=client,
         scopes=" ".join(oauth.scopes).split() or None,
         redirect_uri=redirect_uri,
-        allow_fixed_redirect_uri=has_own_client(remote),
+        # A redirect URI that was registered beforehand cannot vary with the issuer.
+        allow_fixed_redirect_uri=bool(oauth.client_id or oauth.client_metadata_url),
         token_timeout=_TOKEN_TIMEOUT_SEC,
     )
     return StepContext(
@@ -35,9 +36,9 @@ def context(remote: Remote, issuer: str | None, redirect_uri: str | None = None)
     )
 
 
-def has_own_client(remote: Remote) -> bool:
-    """Whether the redirect URI was registered beforehand, and so cannot vary."""
-    return bool(remote.oauth and (remote.oauth.client_id or remote.oauth.client_metadata_url))
+def cause(error: OAuthError) -> str:
+    """Its first sentence. The rest is advice for programmers, and the server's text may echo a token."""
+    return str(error).partition(". ")[0]
 
 
 def load(store: TokenStore) -> Tokens | None:
@@ -61,5 +62,5 @@ def refresh(remote: Remote, store: TokenStore) -> None:
     except OAuthError as error:
         if error.error_code == "invalid_grant":  # It is dead for good, so no process should offer it again.
             save(store, tokens.model_copy(update={"refresh_token": None}))
-        raise ConfigError(str(error)) from None
+        raise ConfigError(cause(error)) from None
     save(store, fresh)

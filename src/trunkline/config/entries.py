@@ -57,6 +57,10 @@ class BrokenServer:
     reason: str
 
 
+class ExtensionServer(BrokenServer):
+    """An entry that only its editor knows how to start."""
+
+
 ServerEntry = ServerConfig | BrokenServer
 
 
@@ -94,6 +98,6 @@ def with_editors(
             merged[name] = ours.model_copy(
                 update=theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
             )
-        elif not isinstance(ours, BrokenServer):  # A broken entry may have been meant to hide tools.
+        elif type(ours) is not BrokenServer:  # A broken entry may have been meant to hide tools.
             merged[name] = theirs
     return merged

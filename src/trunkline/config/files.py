@@ -1,35 +1,26 @@
-"""Parses a config file, and merges it into those before it."""
+"""Merges a config file into those before it."""
 
-import difflib
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.entries import (
-    BrokenServer,
-    EngineConfig,
-    LimitsEntry,
-    Rule,
-    ServerConfig,
-    Settings,
-)
-from trunkline.config.mistakes import describe
+from trunkline.config.entries import EngineConfig, LimitsEntry, Rule, Settings
+from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
+from trunkline.config.mistakes import describe, keys_of, warn_of_typos
 from trunkline.config.model import Config, ConfigError
-from trunkline.config.variables import UnsetVariable, expand
+from trunkline.config.servers import read_server, starts_gateway_on
+from trunkline.config.syntax import read_document
+from trunkline.config.variables import Variables
 
 log = logging.getLogger(__name__)
-
-_LAUNCH_KEYS = {"command", "args", "cwd", "env", "url"}
-_Entry = TypeVar("_Entry", ServerConfig, EngineConfig)
 
 
 class _File(Settings):
     # Entries are validated one by one, so that a broken one does not take the others down.
-    servers: Annotated[dict[str, Any], Field(alias="mcpServers")] = {}
+    servers: Annotated[dict[str, Any] | None, Field(alias="mcpServers")] = None
     engines: dict[str, Any] = {}
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
@@ -37,72 +28,53 @@ class _File(Settings):
 
 
 def merge_file(config: Config, path: Path) -> None:
-    document = _parse(path)
-    try:
-        file = _File.model_validate(document)
-    except ValidationError as error:
-        raise ConfigError(f"{path}: {describe(error)}. Correct that value.") from None
-    _warn_of_typos(str(path), document, _File)
-
-    for name, entry in file.servers.items():
-        server = _read_entry(ServerConfig, entry, f"{path}: server {name!r}")
-        config.servers[name] = BrokenServer(str(server)) if isinstance(server, ConfigError) else server
+    document = read_document(path)
+    file = _validate(path, document)
+    entries = list(server_entries(path, document))
+    if not entries and not file.model_fields_set and belongs_to_host(path, document):
+        log.warning("%s: no servers were found in it.", path)
+    for name, entry, variables in entries:
+        server = read_server(entry, variables, f"{path}: server {name!r}")
+        if server is None or starts_gateway_on(server, path):
+            config.servers.pop(name, None)
+        else:
+            config.servers[name] = server
     for name, entry in file.engines.items():
-        config.engines[name] = _read_entry(EngineConfig, entry, f"{path}: engine {name!r}")
+        config.engines[name] = _read_engine(entry, f"{path}: engine {name!r}")
     config.rules_by_file.append(file.rules)
     config.max_name_length = file.max_name_length or config.max_name_length
     if file.limits:
-        _warn_of_typos(f"{path}: limits", document["limits"], LimitsEntry)
+        warn_of_typos(f"{path}: limits", document["limits"], keys_of(LimitsEntry))
         config.limits = replace(config.limits, **file.limits.model_dump(exclude_none=True))
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _validate(path: Path, document: dict[str, Any]) -> _File:
+    warn_of_typos(str(path), document.keys() - HOST_KEYS, keys_of(_File))
     try:
-        data = path.read_bytes()
-        document = _parse_toml(data) if path.suffix.lower() == ".toml" else _parse_json(data)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}. Check the path given to --config.") from None
-    except SyntaxError as error:
-        place = f"line {error.lineno}, column {error.offset}"
-        raise ConfigError(f"{path}, {place}: {error.msg}. Correct the syntax there.") from None
-    except UnicodeError as error:
-        raise ConfigError(f"{path}: {error}. Save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: {error}. Correct the syntax there.") from None
-    if not isinstance(document, dict):
-        raise ConfigError(f'{path}: the top level must be an object, such as {{"mcpServers": {{}}}}.')
-    return document
+        return _File.model_validate(document)
+    except ValidationError as error:
+        misfits = {str(item["loc"][0]) for item in error.errors()}
+        is_bad_rule = "rules" in misfits and _resembles_rule(document["rules"])
+        if is_bad_rule or "mcpServers" in misfits or not belongs_to_host(path, document):
+            raise ConfigError(f"{path}: {describe(error)}. Correct that value.") from None
+        log.warning("%s: left to the host, as not in Trunkline's form: %s.", path, describe(error))
+    return _File.model_validate({key: value for key, value in document.items() if key not in misfits})
 
 
-def _parse_json(data: bytes) -> Any:
-    from jsonyx import allow, loads
-
-    return loads(data, allow=allow.COMMENTS | allow.TRAILING_COMMA)
-
-
-def _parse_toml(data: bytes) -> Any:
-    import tomllib
-
-    return tomllib.loads(data.decode("utf-8-sig"))
+def _resembles_rule(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_resembles_rule, value))
+    return isinstance(value, dict) and any(key.lower() in Rule.model_fields for key in value)
 
 
-def _read_entry(model: type[_Entry], entry: Any, where: str) -> _Entry | ConfigError:
+def _read_engine(entry: Any, where: str) -> EngineConfig | ConfigError:
     if not isinstance(entry, dict):
         return ConfigError(f'{where} must be an object, such as {{"command": "…"}}.')
-    _warn_of_typos(where, entry, model)
+    warn_of_typos(where, entry, keys_of(EngineConfig))
     try:
-        return model.model_validate(
-            {key: expand(value) if key in _LAUNCH_KEYS else value for key, value in entry.items()}
-        )
-    except UnsetVariable as error:
-        return ConfigError(f"{where}: {error}.")
+        launch = {key: entry[key] for key in ("command", "args", "env") if key in entry}
+        return EngineConfig.model_validate(entry | Variables().expand(launch))
+    except ConfigError as error:
+        return ConfigError(f"{where}: {error}")
     except ValidationError as error:
         return ConfigError(f"{where}: {describe(error)}. Correct that value.")
-
-
-def _warn_of_typos(where: str, keys: Iterable[str], model: type[Settings]) -> None:
-    """Unknown keys are allowed, since a file may serve other programs too. Near misses are worth a word."""
-    known = [field.alias or name for name, field in model.model_fields.items()]
-    for key in keys:
-        if key not in known and (meant := difflib.get_close_matches(key, known, n=1, cutoff=0.8)):
-            log.warning("%s: the key %r is ignored. Did you mean %r?", where, key, meant[0])

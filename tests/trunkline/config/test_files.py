@@ -5,27 +5,12 @@ import json
 import pytest
 
 from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
-from trunkline.config.load import load_config
 from trunkline.config.model import ConfigError
 
 JSONC = (
     '{\r\n // a comment\r\n "mcpServers": {"a": {"command": "é//x", /* why */ "env": {"PORT": 80},},},\r\n}'
 )
 TOML = '[mcpServers.a]\r\ncommand = "é//x"\r\nenv = { PORT = 80 }\r\n'
-
-
-@pytest.fixture
-def load(world, monkeypatch):
-    monkeypatch.setenv("TRUNKLINE_HOME", str(world.home))
-    monkeypatch.chdir(world.project)
-
-    def load_files(*contents, suffix="json"):
-        paths = [world.root / f"{number}.{suffix}" for number in range(len(contents))]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-        return load_config(paths)
-
-    return load_files
 
 
 @pytest.mark.parametrize(
@@ -35,8 +20,9 @@ def load(world, monkeypatch):
         (JSONC, "json", "utf-8-sig"),
         (JSONC, "json", "utf-16"),
         (TOML, "toml", "utf-8-sig"),
+        (TOML, "toml", "utf-16"),
     ],
-    ids=["utf-8", "bom", "utf-16", "toml"],
+    ids=["utf-8", "bom", "utf-16", "toml-bom", "toml-utf-16"],
 )
 def test_a_file_as_saved_reads_like_a_clean_one(load, text, suffix, encoding):
     assert load(text.encode(encoding), suffix=suffix).servers == {
@@ -62,8 +48,8 @@ def test_the_users_file_comes_first_later_files_win_and_the_working_directory_is
         (b'{\n  "a": 1\n  "b": 2\n}', "json", r"0\.json, line 2, column \d+: Missing comma"),
         (b'{"a": "C:\\Program"}', "json", "line 1.*backslash"),
         (b"a = \nb = 1", "toml", r"0\.toml: .*line 1"),
-        (b'{"a": "\xe9"}', "json", "line 1, column 8.*'utf-8' codec"),
-        ("a = 1".encode("utf-16"), "toml", "Save the file as UTF-8"),
+        (b'{"a": "\xe9"}', "json", "line 1: not valid utf-8"),
+        (b"a = 1\n# \xe9", "toml", "line 2.*Save the file as UTF-8"),
         (b"[]", "json", "top level must be an object"),
         (
             {"rules": [{"tool": "*", "action": "block"}]},

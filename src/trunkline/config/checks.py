@@ -1,0 +1,42 @@
+"""Refuses a server that could never be started or reached. Messages show no values: they may be secret."""
+
+import re
+from urllib.parse import urlsplit
+
+from trunkline.config.entries import ServerConfig
+from trunkline.config.model import ConfigError
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+def check_server(server: ServerConfig) -> None:
+    if server.command and server.url:
+        raise ConfigError("it has both a command and a url. Remove one, or choose with type.")
+    needed = "command" if server.type == "stdio" else "url"
+    if server.type and not getattr(server, needed):
+        raise ConfigError(f"its type is {server.type}, but it has no {needed}. Add one, or correct the type.")
+    if server.url and not _is_web_address(server.url):
+        raise ConfigError("url is not an http:// or https:// address. Correct that value.")
+    for position, (name, value) in enumerate(server.headers.items(), 1):
+        if not _HEADER_NAME.fullmatch(name):
+            raise ConfigError(f'header number {position} has no valid name. Write it as "Name": "value".')
+        if not _HEADER_VALUE.fullmatch(value):
+            raise ConfigError(f"the header {name} holds a line break or is not ASCII. Correct that value.")
+        if name.lower() in _FRAMING_HEADERS:
+            raise ConfigError(f"the header {name} depends on each request. Remove it.")
+    if any(not name or "=" in name for name in server.env):
+        raise ConfigError('a name in env is empty or holds "=". Write it as "NAME": "value".')
+    words = (server.command or "", server.cwd or "", *server.args, *server.env, *server.env.values())
+    if any("\0" in word for word in words):
+        raise ConfigError("command, args, cwd or env holds a NUL character. Remove it.")
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and " " not in parts.netloc and parts.port != 0
+    except ValueError:
+        return False
+    return has_host and parts.scheme in ("http", "https") and url.isprintable()

@@ -57,7 +57,8 @@ class OldSseTransport(HttpTransport):
         except PastLimit as error:
             ending = Setback("too_large", Reach.UNSENT, f"its event stream was closed: {error}")
         except Exception as error:
-            ending = broken(error, Reach.UNSENT)
+            if not self._endpoint.done():
+                ending = broken(error, Reach.UNSENT)
         self._lose(ending, grace=0)  # No answer can come any more.
 
     def _hear(self, event: httpx2.ServerSentEvent, base: httpx2.URL) -> None:

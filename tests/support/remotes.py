@@ -11,13 +11,6 @@ from urllib.parse import urlencode
 SUPPORT = Path(__file__).parent
 
 
-async def until(condition):
-    async with asyncio.timeout(10):
-        while not (found := condition()):
-            await asyncio.sleep(0.005)
-    return found
-
-
 class FaultServer:
     """Keeps its port from one life to the next. While it is down, connections are refused."""
 

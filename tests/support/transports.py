@@ -1,4 +1,4 @@
-"""Drives an upstream HTTP transport by hand. A test module imports the two fixtures."""
+"""Drives an upstream HTTP transport by hand. A test module names the fixtures that it needs."""
 
 import asyncio
 

@@ -7,8 +7,8 @@ from email.utils import formatdate
 import pytest
 
 from tests.support import transports
-from tests.support.remotes import until
 from tests.support.transports import HELLO, MODERN, evidence, text
+from tests.support.world import until
 from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
 

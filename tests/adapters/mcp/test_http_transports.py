@@ -8,8 +8,9 @@ import time
 import pytest
 
 from tests.support import transports
-from tests.support.remotes import SUPPORT, fault_server, until
+from tests.support.remotes import SUPPORT, fault_server
 from tests.support.transports import HELLO, MODERN, evidence, text
+from tests.support.world import until
 from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
 

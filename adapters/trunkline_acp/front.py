@@ -23,7 +23,7 @@ _INITIALIZED = {
     "agentCapabilities": {
         "loadSession": False,
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-        "mcpCapabilities": {"http": False, "sse": False},
+        "mcpCapabilities": {"http": True, "sse": True},
     },
     "authMethods": [],
     "agentInfo": {"name": "trunkline", "title": "Trunkline", "version": __version__},

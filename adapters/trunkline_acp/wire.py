@@ -24,6 +24,12 @@ class StdioServer(Record):
     env: list[Variable] = Field(default_factory=list)
 
 
+class RemoteServer(Record):
+    type: Literal["http", "sse"] = "http"
+    url: str
+    headers: list[Variable] = Field(default_factory=list)
+
+
 class NewSession(Record):
     cwd: str
     mcp_servers: list[Any] = Field(default_factory=list)
@@ -89,13 +95,15 @@ def engine_error(message: str) -> RpcError:
 
 
 def _server(entry: object) -> ServerEntry:
-    match entry:
-        case {"url": str(url)}:
-            return ServerConfig(url=url)
     try:
-        server = StdioServer.from_wire(entry)
+        if isinstance(entry, dict) and "url" in entry:
+            remote = RemoteServer.from_wire(entry)
+            return ServerConfig(url=remote.url, type=remote.type, headers=_by_name(remote.headers))
+        local = StdioServer.from_wire(entry)
     except ValidationError as error:
         return BrokenServer(f"the editor's entry for it is malformed: {describe(error)}")
-    return ServerConfig(
-        command=server.command, args=server.args, env={it.name: it.value for it in server.env}
-    )
+    return ServerConfig(command=local.command, args=local.args, env=_by_name(local.env))
+
+
+def _by_name(variables: list[Variable]) -> dict[str, str]:
+    return {variable.name: variable.value for variable in variables}

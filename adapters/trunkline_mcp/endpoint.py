@@ -15,7 +15,7 @@ from trunkline.sessions.endpoint import Endpoint, ToolService
 from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
 from trunkline.wire.limits import Limits
-from trunkline_mcp.protocol import CAPABILITY, IDENTITY, REVISIONS
+from trunkline_mcp.protocol import CAPABILITY, IDENTITY, LEGACY
 
 _SHIM = Path(__file__).with_name("shim.py")
 
@@ -68,7 +68,7 @@ class _Client:
                 asked = request.params.get("protocolVersion")
                 request.reply(
                     {
-                        "protocolVersion": asked if asked in REVISIONS else REVISIONS[0],
+                        "protocolVersion": asked if asked in LEGACY else LEGACY[0],
                         "capabilities": {"tools": {"listChanged": True}, "experimental": {CAPABILITY: {}}},
                         "serverInfo": IDENTITY,
                     }

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from trunkline.config.entries import EngineConfig, ServerEntry
     from trunkline.hub.gate import Grants
     from trunkline.hub.hub import Hub
-    from trunkline.hub.pool import ServerPool
+    from trunkline.hub.pool import Offer, ServerPool
     from trunkline.sessions.engine import Engine, EngineChoice
     from trunkline.sessions.session import Session
 
@@ -42,10 +42,11 @@ _LONGEST_NAME_THAT_MODELS_TAKE = 64
 
 @dataclass(frozen=True)
 class Options:
-    engine: str
+    engine: str | None = None
     engine_command: str | None = None
     config_files: tuple[Path, ...] = ()
     record: Path | None = None
+    http: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,13 @@ class _NamedEngine:
 
 
 class Gateway:
-    def __init__(
-        self, config: Config, engine: _NamedEngine, record: Path | None, group: TaskGroup, scratch: Path
-    ) -> None:
+    def __init__(self, config: Config, options: Options, group: TaskGroup, scratch: Path) -> None:
         self.limits = config.limits
+        self.options = options
         self._config = config
-        self._engine = engine
-        self._record = record
+        self._engine = (
+            _name_engine(config, options.engine, options.engine_command) if options.engine else None
+        )
         self._group = group
         self._scratch = scratch
         self._grants: Grants = set()
@@ -83,8 +84,8 @@ class Gateway:
         with ExitStack() as cleanup:
             folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            recording = Recording(self._record / f"{session_id}.jsonl") if self._record else None
-            hub = self._open_hub(f"hub:{session_id}", cwd, editors_servers)
+            recording = Recording(record / f"{session_id}.jsonl") if (record := self.options.record) else None
+            hub = self._open_engines_hub(f"hub:{session_id}", cwd, editors_servers)
             session = Session(session_id, cwd, choice, hub, self.limits)
             if recording:
                 session.tap(recording.write)
@@ -93,6 +94,35 @@ class Gateway:
             cleanup.callback(self._sessions.remove, session)
             self._group.start_soon(self._live, session, folder, cleanup.pop_all())
         return session
+
+    def open_hub(self, source: str, offer: Offer) -> Hub:
+        """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
+        from trunkline.hub.gate import Gate
+        from trunkline.hub.hub import Hub, Naming
+
+        config = self._config
+        gate = Gate(config.rules_by_file, self._grants, offer.project, asks=False)
+        return Hub(source, config.servers, offer, self._pool, gate, Naming(config.max_name_length, ()))
+
+    def login_to(self, server: str) -> Callable[[Callable[[str], None]], Awaitable[None]]:
+        """`server` is a configured name or a URL. The result takes a function that prints to the user."""
+        from trunkline.config.entries import BrokenServer, ServerConfig
+        from trunkline.hub.pool import remote_of
+
+        servers = self._config.servers
+        by_url = (it for it in servers.values() if isinstance(it, ServerConfig) and it.url == server)
+        is_url = server.startswith(("http://", "https://"))
+        entry = servers.get(server) or next(by_url, ServerConfig(url=server if is_url else None))
+        if isinstance(entry, BrokenServer):
+            raise ConfigError(entry.reason)
+        if (remote := remote_of(server, entry, self.limits)) is None:
+            raise ConfigError(f"{server!r} is not a remote server. Give its URL, or its name and --config.")
+        return partial(_installed("trunkline.tools")["login"].load(), remote)
+
+    def close(self) -> None:
+        self.close_sessions()
+        if "_pool" in vars(self):
+            self._pool.stop_all()
 
     def close_sessions(self) -> None:
         for session in self._sessions:
@@ -103,6 +133,7 @@ class Gateway:
         from trunkline.config.entries import EngineConfig
         from trunkline.sessions.engine import EngineChoice
 
+        assert self._engine
         settings = self._engine.settings or EngineConfig()
         adapter: type[Engine] = _installed("trunkline.engines")[self._engine.kind].load()
         return EngineChoice(
@@ -120,10 +151,11 @@ class Gateway:
 
         return ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
 
-    def _open_hub(self, source: str, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
+    def _open_engines_hub(self, source: str, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
         from trunkline.config.entries import with_editors
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
+        from trunkline.hub.pool import FolderAsRoot, Offer
         from trunkline.sessions.waiting import WAIT_CALL
 
         config = self._config
@@ -131,9 +163,9 @@ class Gateway:
         return Hub(
             source=source,
             entries=with_editors(config.servers, editors_servers),
-            project=project,
+            offer=Offer(project, FolderAsRoot(project)),
             pool=self._pool,
-            gate=Gate(config.rules_by_file, self._grants, project),
+            gate=Gate(config.rules_by_file, self._grants, project, asks=True),
             naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL,)),
         )
 
@@ -154,7 +186,6 @@ def find_front(name: str) -> Front:
 async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
     """Raises ConfigError. On the way out, waits until every engine and server has ended."""
     config = load_config(options.config_files)
-    engine = _name_engine(config, options)
     if options.record:
         try:
             options.record.mkdir(parents=True, exist_ok=True)
@@ -162,11 +193,11 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
             raise ConfigError(f"--record {options.record}: {error.strerror}. Name a folder.") from None
     with scratch_folder() as scratch:
         async with anyio.create_task_group() as group:
-            gateway = Gateway(config, engine, options.record, group, scratch)
+            gateway = Gateway(config, options, group, scratch)
             try:
                 yield gateway
             finally:
-                gateway.close_sessions()
+                gateway.close()
 
 
 @cache
@@ -174,19 +205,19 @@ def _installed(group: str) -> EntryPoints:
     return entry_points(group=group)
 
 
-def _name_engine(config: Config, options: Options) -> _NamedEngine:
+def _name_engine(config: Config, name: str, command: str | None) -> _NamedEngine:
     kinds = _installed("trunkline.engines").names
-    settings = config.engines.get(options.engine)
+    settings = config.engines.get(name)
     if isinstance(settings, ConfigError):
         raise settings
-    kind = settings.kind if settings and settings.kind else options.engine
+    kind = settings.kind if settings and settings.kind else name
     if kind not in kinds:
         if settings:
             known = ", ".join(sorted(kinds))
-            raise ConfigError(f'The engine {options.engine!r} needs a "kind" that is one of: {known}.')
+            raise ConfigError(f'The engine {name!r} needs a "kind" that is one of: {known}.')
         known = ", ".join(sorted({*kinds, *config.engines}))
         raise ConfigError(f"There is no engine {kind!r}. Give --engine one of: {known}.")
-    return _NamedEngine(kind, settings, _split(options.engine_command))
+    return _NamedEngine(kind, settings, _split(command))
 
 
 def _split(command: str | None) -> list[str]:

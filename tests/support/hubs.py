@@ -6,11 +6,12 @@ import contextlib
 import anyio
 
 from trunkline.config.entries import Rule, ServerConfig
+from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
 from trunkline.hub.hub import Hub, Naming
-from trunkline.hub.pool import ServerPool
+from trunkline.hub.pool import FolderAsRoot, Offer, ServerPool
 from trunkline.wire.limits import Limits
-from trunkline_mcp.stdio import connect
+from trunkline_mcp.upstream.connection import connect
 
 ALLOW = [[{"tool": "*", "action": "allow"}]]
 
@@ -22,10 +23,10 @@ class Caller:
         self.options = None
         self.progress = []
         self._outcome = asyncio.get_running_loop().create_future()
-        self.call = hub.new_call("id", name, arguments)
+        self.call = hub.new_call("id", {"name": name, "arguments": arguments}, Asker(hub))
         self.call.start(self)
 
-    def ask(self, options):
+    def ask_permission(self, options):
         self.options = {option.option_id: option for option in options}
 
     def progressed(self, progress):
@@ -51,8 +52,10 @@ async def hubs(world, **limits):
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
             entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
-            gate = Gate([[Rule(**rule) for rule in file] for file in rules], grants, project)
-            opened.append(hub := Hub("test", entries, project, pool, gate, Naming(64, ())))
+            gate = Gate([[Rule(**rule) for rule in file] for file in rules], grants, project, asks=True)
+            opened.append(
+                hub := Hub("test", entries, Offer(project, FolderAsRoot(project)), pool, gate, Naming(64, ()))
+            )
             await hub.take_baseline()
             return hub
 

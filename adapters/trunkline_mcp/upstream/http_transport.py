@@ -16,7 +16,7 @@ from trunkline.hub.connection import Remote, Setback
 from trunkline.hub.verdict import Reach
 from trunkline.wire import codec, rpc
 from trunkline.wire.process import within
-from trunkline.wire.rpc import _as_reply
+from trunkline.wire.rpc import as_reply
 from trunkline_mcp.headers import encode_value, name_of
 from trunkline_mcp.oauth.credentials import Credentials
 from trunkline_mcp.upstream.bodies import PastLimit, is_event_stream, messages_in, read_messages
@@ -161,7 +161,7 @@ class HttpTransport(ABC):
         ids = (call.id,) if named or not response.is_client_error else (call.id, None)
         with contextlib.suppress(PastLimit, httpx2.RequestError):
             for message in await read_messages(response, self._limits):
-                if message.get("id") in ids and isinstance(reply := _as_reply(message), rpc.RpcError):
+                if message.get("id") in ids and isinstance(reply := as_reply(message), rpc.RpcError):
                     return reply
         return None
 
@@ -208,9 +208,9 @@ class HttpTransport(ABC):
                 case {"method": str(method)}:
                     listener.notified(method, params)
                 case {"id": int() | float() as request_id} if request_id in self._calls:
-                    self._calls[request_id].reply(_as_reply(message))
+                    self._calls[request_id].reply(as_reply(message))
                 case {"error": dict()} if owner and message.get("id") is None:
-                    owner.reply(_as_reply(message))
+                    owner.reply(as_reply(message))
         except Exception:  # One bad message must not cost the ones behind it.
             log.exception("handling a message from a server failed")
 

@@ -33,11 +33,14 @@ def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]])
 
     try:
         return anyio.run(main, backend_options={"use_uvloop": True})
-    except ConfigError as error:
-        exit_with(error)
+    except* ConfigError as mistakes:  # A task group wraps what is raised inside it.
+        mistake: BaseException = mistakes
+        while isinstance(mistake, BaseExceptionGroup):
+            mistake = mistake.exceptions[0]
+        exit_with(mistake)
 
 
-def exit_with(mistake: Exception) -> NoReturn:
+def exit_with(mistake: BaseException) -> NoReturn:
     click.echo(f"trunkline: {inert(str(mistake))}", err=True)
     sys.exit(2)
 

@@ -13,6 +13,17 @@ from trunkline import __version__
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
 
+_config_option = click.option(
+    "--config",
+    "config_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A config file. Repeatable; later files win.",
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
 def _gateway_options(command: _Command) -> _Command:
     options = [
         click.option(
@@ -27,14 +38,7 @@ def _gateway_options(command: _Command) -> _Command:
             metavar="CMD",
             help="Replaces the engine's executable. Split as a shell would, and never run through one.",
         ),
-        click.option(
-            "--config",
-            "config_files",
-            multiple=True,
-            type=click.Path(path_type=Path),
-            metavar="FILE",
-            help="A config file. Repeatable; later files win.",
-        ),
+        _config_option,
         click.option(
             "--record",
             type=click.Path(path_type=Path),
@@ -68,6 +72,76 @@ def acp(**options: Any) -> None:
     from trunkline.cli.hosting import serve_front
 
     serve_front("acp", options)
+
+
+@main.command()
+@click.option("--http", metavar="[HOST:]PORT", help="Serve /mcp over HTTP instead. Port 0 picks a free one.")
+@_config_option
+def mcp(**options: Any) -> None:
+    """Serve all your MCP servers as one, on stdio.
+
+    \b
+    Examples:
+      trunkline mcp --config ~/.cursor/mcp.json
+      trunkline mcp --http 8800
+    """
+    from trunkline.cli.hosting import serve_front
+
+    serve_front("mcp" if options["http"] is None else "mcp-http", options)
+
+
+@main.group(invoke_without_command=True)
+@_json_option
+@_config_option
+@click.pass_context
+def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
+    """List each server's state and its tools.
+
+    \b
+    Example:
+      trunkline tools --config servers.json
+    """
+    if context.invoked_subcommand is None:
+        from trunkline.cli.tools import list_tools
+
+        list_tools(as_json, options)
+
+
+@tools.command()
+@click.argument("name")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@_json_option
+@_config_option
+@click.pass_context
+def call(
+    context: click.Context, name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...]
+) -> None:
+    """Call one tool.
+
+    \b
+    Example:
+      trunkline tools call files__read_file '{"path": "a.txt"}'
+    """
+    from trunkline.cli.tools import call_tool
+
+    outer = context.parent.params if context.parent else {}
+    options = {"config_files": (*outer["config_files"], *config_files)}
+    sys.exit(call_tool(name, arguments, as_json or outer["as_json"], options))
+
+
+@main.command()
+@click.argument("server")
+@_config_option
+def login(server: str, **options: Any) -> None:
+    """Log in to a remote server, given by name or URL, in your browser.
+
+    \b
+    Example:
+      trunkline login docs --config servers.json
+    """
+    from trunkline.cli.login import log_in
+
+    sys.exit(log_in(server, options))
 
 
 @main.command()

@@ -85,6 +85,8 @@ class LimitsEntry(Settings):
     max_message_bytes: Annotated[int, Field(ge=1024)] | None = None
     max_nesting: Annotated[int, Field(ge=10, le=240)] | None = None
     max_queued_prompts: PositiveInt | None = None
+    max_sessions: PositiveInt | None = None
+    session_idle_sec: Seconds | None = None
 
 
 def with_editors(

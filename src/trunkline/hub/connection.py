@@ -1,8 +1,8 @@
 """What the hub needs from a connection to a server. The `trunkline.tools` entry point supplies one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -12,16 +12,21 @@ from trunkline.events.record import Json
 from trunkline.hub.verdict import Reach
 from trunkline.wire.limits import Limits
 
+Respond = Callable[[Json], None]
+"""Answers a server's question, with `{"result": …}` or `{"error": …}`."""
+
+
+def refusal(reason: str) -> Json:
+    return {"error": {"code": -32601, "message": reason}}
+
 
 @dataclass(frozen=True)
 class Launch:
-    """How to start a server. Sessions whose launches are equal can share it."""
+    """How to start a server on stdio."""
 
     argv: tuple[str, ...]
     env: frozenset[tuple[str, str]]
     cwd: Path
-    root: Path | None
-    """The folder to offer as the one MCP root, if any."""
     limits: Limits
 
 
@@ -37,9 +42,39 @@ class Remote:
     limits: Limits
 
 
+class Roots(Protocol):
+    def list(self, respond: Respond) -> None: ...
+
+
+@dataclass(frozen=True)
+class Target:
+    """A server, and what it is offered. Hubs whose targets are equal can share it."""
+
+    address: Launch | Remote
+    capabilities: bytes
+    """As JSON: the questions that a server with a handshake is told it may ask."""
+    roots: Roots | None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.address.argv if isinstance(self.address, Launch) else (self.address.url,)
+
+
+@dataclass(slots=True)
+class Asker:
+    """The client for whom a request is made."""
+
+    identity: object = None
+    """Equal for all the requests of one client."""
+    capabilities: Json = field(default_factory=dict)
+    log_level: str | None = None
+    takes_rounds: bool = False
+    """It answers `input_required` by making the request again."""
+
+
 @dataclass(frozen=True, slots=True)
 class Setback:
-    """Why one attempt got no answer."""
+    """Why one attempt got no result."""
 
     kind: FailureKind
     reach: Reach
@@ -48,6 +83,8 @@ class Setback:
     """The seconds that the server asked us to wait."""
     status: int | None = None
     """The HTTP status, if one was the cause."""
+    error: Json | None = None
+    """The server's own JSON-RPC error, if that was the cause."""
 
 
 class ServerFault(Exception):
@@ -59,14 +96,23 @@ class ServerFault(Exception):
         self.detail = detail
 
 
-class AttemptListener(Protocol):
-    """Hears any number of `progressed`, then one of the other two, and never from inside `call`."""
+class Bystander(Protocol):
+    """Hears what a server says while it works on a request."""
 
     def progressed(self, progress: Json) -> None: ...
 
+    def logged(self, message: Json) -> None: ...
+
+    def asked(self, question: Json, respond: Respond) -> None:
+        """`question` has a `method` and its `params`."""
+
+
+class AttemptListener(Bystander, Protocol):
+    """Hears one of these two last, and never from inside `request`."""
+
     def answered(self, result: Json) -> None: ...
 
-    def failed(self, kind: FailureKind, reach: Reach, detail: str) -> None: ...
+    def failed(self, setback: Setback) -> None: ...
 
 
 class Attempt(Protocol):
@@ -75,6 +121,9 @@ class Attempt(Protocol):
 
 
 class Connection(Protocol):
+    capabilities: Json
+    instructions: str | None
+
     @property
     def is_open(self) -> bool: ...
 
@@ -84,7 +133,12 @@ class Connection(Protocol):
     async def list_page(self, cursor: str | None) -> tuple[list[object], str | None]:
         """One page of tools as the server sent them, and the next cursor. Raises ServerFault."""
 
-    def call(self, tool: str, arguments: Json, listener: AttemptListener) -> Attempt: ...
+    def request(self, method: str, params: Json, asker: Asker, listener: AttemptListener) -> Attempt: ...
+
+    async def watch(self, uris: Collection[str], log_level: str | None) -> None:
+        """Ask for changes to its lists and to these resources, and for log messages."""
+
+    def roots_changed(self) -> None: ...
 
     async def lost(self) -> str:
         """Wait until the connection has ended and every attempt has been told. Returns the cause."""
@@ -93,5 +147,5 @@ class Connection(Protocol):
         """Whatever could explain a silent server, such as the end of its stderr."""
 
 
-Connect = Callable[[Launch, Callable[[], None]], AbstractAsyncContextManager[Connection]]
-"""Opens a connection, or raises ServerFault. The callback is for "my tools have changed"."""
+Connect = Callable[[Target, Callable[[str, Json], None]], AbstractAsyncContextManager[Connection]]
+"""Opens a connection, or raises ServerFault. The callback hears notifications outside any request."""

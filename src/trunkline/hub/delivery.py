@@ -1,43 +1,59 @@
-"""Takes one allowed call to its server: the deadline, waiting out a restart, and resending what is safe."""
+"""Takes one allowed request to its server: its deadline, its rounds, and resending what is safe."""
 
 import asyncio
+import logging
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from trunkline.events.failure import FAILURE_KEY, Failure, FailureKind
 from trunkline.events.record import Json
-from trunkline.hub import outcome
-from trunkline.hub.connection import Attempt
+from trunkline.hub import outcome, rounds
+from trunkline.hub.connection import Asker, Attempt, Bystander, Respond, Setback
 from trunkline.hub.outcome import Outcome
-from trunkline.hub.roster import Route
+from trunkline.hub.roster import Member, Route
 from trunkline.hub.verdict import Reach, judge
 
+log = logging.getLogger(__name__)
+
 _MOST_RESENDS = 3
+_MOST_ROUNDS = 16
+_PAUSE_SEC = 0.2
+_MAY_PASS = ("connection_closed", "connect_failed", "rate_limited", "http_error")
+_SERVER_SPOKE = ("server_error", "protocol_error", "too_large")
+
+
+@dataclass(slots=True)
+class Errand:
+    id: str
+    member: Member
+    method: str
+    params: Json
+    asker: Asker
+    route: Route | None = None
+    reach: Reach = Reach.UNSENT
+    """How far its earlier rounds got, where the client makes the rounds."""
 
 
 class Delivery:
-    def __init__(
-        self,
-        call_id: str,
-        route: Route,
-        arguments: Json,
-        on_progress: Callable[[Json], None],
-        on_outcome: Callable[[Outcome], None],
-    ) -> None:
-        self._call_id = call_id
-        self._route = route
-        self._arguments = arguments
-        self._on_progress = on_progress
+    def __init__(self, errand: Errand, bystander: Bystander, on_outcome: Callable[[Outcome], None]) -> None:
+        self._errand = errand
+        self._params = errand.params
+        self._bystander = bystander
         self._on_outcome = on_outcome
-        self._config = route.member.config
-        self._server = route.member.server
+        self._config = errand.member.config
+        self._server = errand.member.server
         self._loop = asyncio.get_running_loop()
         self._began = self._last_heard = self._loop.time()
-        self._timer = self._loop.call_later(self._config.tool_timeout_sec, self._check_deadline)
+        self._deadline = self._loop.call_later(self._config.tool_timeout_sec, self._check_deadline)
+        self._pause: asyncio.TimerHandle | None = None
         self._attempt: Attempt | None = None
-        self._furthest = Reach.UNSENT
+        self._furthest = errand.reach
         self._resent: list[Failure] = []
+        self._rounds = 0
+        self._open_questions = 0
+        self._is_over = False
 
     def start(self) -> None:
         self._server.calls_in_flight += 1
@@ -46,78 +62,146 @@ class Delivery:
         else:
             self._send()
 
-    def abandon(self, kind: FailureKind, detail: str) -> None:
-        """End the call now, with whatever verdict the evidence so far supports."""
+    def cancel(self, reason: str) -> None:
+        self._abandon("cancelled", reason)
+
+    def progressed(self, progress: Json) -> None:
+        self._last_heard = self._loop.time()
+        self._bystander.progressed(progress)
+
+    def logged(self, message: Json) -> None:
+        self._bystander.logged(message)
+
+    def asked(self, question: Json, respond: Respond) -> None:
+        def resume(response: Json) -> None:
+            self._open_questions -= 1
+            self._last_heard = self._loop.time()
+            respond(response)
+
+        self._open_questions += 1
+        if question.get("method") == "roots/list" and self._server.target.roots:
+            self._server.target.roots.list(resume)
+        else:
+            self._bystander.asked(question, resume)
+
+    def answered(self, result: Json) -> None:
+        self._attempt = None
+        self._server.note_answer()
+        if result.get("resultType") == "input_required":
+            self._need_input(result)
+        elif (inner := _inner_failure(result)) is None:
+            self._finish(Outcome(result))
+        elif inner.safe_to_retry and self._furthest >= Reach.SENT:
+            self._fail(inner.kind, inner.detail)  # An earlier attempt may have run.
+        else:
+            self._finish(Outcome(result, error_code=inner.kind, failure=inner))
+
+    def failed(self, setback: Setback) -> None:
+        self._attempt = None
+        self._furthest = max(self._furthest, setback.reach)
+        failure = self._record(setback.kind, setback.detail)
+        if setback.kind in _SERVER_SPOKE:
+            self._server.note_answer()
+        # After a lost connection, the restart is the pause.
+        pause = 0 if setback.kind == "connection_closed" else _PAUSE_SEC * 2 ** len(self._resent)
+        pause = setback.retry_after or pause
+        in_time = self._loop.time() + pause < self._due()[0]
+        if (
+            failure.safe_to_retry
+            and setback.kind in _MAY_PASS
+            and len(self._resent) < _MOST_RESENDS
+            and in_time
+        ):
+            self._resent.append(failure)
+            self._pause = self._loop.call_later(pause, self._send)
+        else:
+            self._finish(replace(outcome.failed(failure), error=setback.error))
+
+    def _send(self) -> None:
+        errand = self._errand
+        if (connection := self._server.connection) is None:
+            self._server.waiting_calls[self._send] = None
+        elif self._resent and not self._still_repeatable():
+            last = self._resent.pop()
+            self._fail(last.kind, last.detail)
+        else:
+            self._attempt = connection.request(errand.method, self._params, self._asker(), self)
+
+    def _asker(self) -> Asker:
+        asker = self._errand.asker
+        if self._server.target.roots:
+            return replace(asker, capabilities=asker.capabilities | {"roots": {}})
+        if "roots" in asker.capabilities and not self._config.roots:
+            return replace(asker, capabilities={k: v for k, v in asker.capabilities.items() if k != "roots"})
+        return asker
+
+    def _need_input(self, result: Json) -> None:
+        def next_round(added: Json) -> None:
+            if not self._is_over:
+                self._params = self._errand.params | added
+                self._pause = self._loop.call_later(
+                    0 if "inputResponses" in added else _PAUSE_SEC, self._send
+                )
+
+        self._furthest, self._last_heard = Reach.HEARD, self._loop.time()
+        self._rounds += 1
+        wants_roots = any(it.get("method") == "roots/list" for it in rounds.questions_of(result).values())
+        if wants_roots and not self._config.roots:
+            self._fail("protocol_error", 'it asked for roots, which it gets only with "roots": true')
+        elif self._errand.asker.takes_rounds:
+            self._finish(Outcome(result))
+        elif self._rounds > _MOST_ROUNDS:
+            self._fail("protocol_error", f"it asked for more input {_MOST_ROUNDS} times")
+        else:
+            rounds.gather(result, self.asked, next_round, lambda why: self._abandon("protocol_error", why))
+
+    def _still_repeatable(self) -> bool:
+        """A restarted server may be a new version, whose tool no longer makes the same promise."""
+        route = self._errand.route
+        if route is None or self._furthest < Reach.SENT or not route.repeatable:
+            return True
+        current = self._server.listing.tools.get(route.tool, {})
+        return current.get("annotations") == route.definition.get("annotations")
+
+    def _due(self) -> tuple[float, str]:
+        silence, total = self._config.tool_timeout_sec, self._config.max_call_sec
+        heard = (
+            self._loop.time() if self._open_questions else self._last_heard
+        )  # A person may take their time.
+        if heard + silence <= self._began + max(total, silence):
+            return heard + silence, f"{silence:g} s (tool_timeout_sec)"
+        return self._began + max(total, silence), f"{total:g} s (max_call_sec)"
+
+    def _check_deadline(self) -> None:
+        due, limit = self._due()
+        if (left := due - self._loop.time()) > 0:
+            self._deadline = self._loop.call_later(left, self._check_deadline)
+        elif self._send in self._server.waiting_calls:
+            cause = f": {self._server.fault.detail}" if self._server.fault else ""
+            self._abandon("unavailable", f"the server was not back within {limit}{cause}")
+        else:
+            self._abandon("timeout", f"no answer within {limit}")
+
+    def _abandon(self, kind: FailureKind, detail: str) -> None:
+        """End the request now, with whatever verdict the evidence so far supports."""
+        if self._is_over:
+            return
         if self._attempt:
             self._furthest = max(self._furthest, self._attempt.withdraw(detail))
         self._server.waiting_calls.pop(self._send, None)
         self._fail(kind, detail)
 
-    def progressed(self, progress: Json) -> None:
-        self._last_heard = self._loop.time()
-        self._on_progress(progress)
-
-    def answered(self, result: Json) -> None:
-        self._server.note_answer()
-        inner = _inner_failure(result)
-        if inner is None:
-            self._finish(Outcome(result))
-        elif inner.delivered == "no" and self._furthest >= Reach.SENT:
-            self._fail(inner.kind, inner.detail)  # An earlier attempt may have run.
-        else:
-            self._finish(Outcome(result, error_code=inner.kind, failure=inner))
-
-    def failed(self, kind: FailureKind, reach: Reach, detail: str) -> None:
-        self._attempt = None
-        self._furthest = max(self._furthest, reach)
-        failure = self._record(kind, detail)
-        if kind != "connection_closed":
-            self._server.note_answer()
-        elif failure.safe_to_retry and len(self._resent) < _MOST_RESENDS:
-            self._resent.append(failure)
-            self._send()
-            return
-        self._finish(outcome.failed(failure))
-
-    def _send(self) -> None:
-        if connection := self._server.connection:
-            if self._resent and not self._still_repeatable():
-                self._fail(self._resent[-1].kind, self._resent.pop().detail)
-            else:
-                self._attempt = connection.call(self._route.tool, self._arguments, self)
-        else:
-            self._server.waiting_calls[self._send] = None
-
-    def _still_repeatable(self) -> bool:
-        """A restarted server may be a new version, whose tool no longer makes the same promise."""
-        current = self._server.listing.tools.get(self._route.tool, {})
-        unchanged = current.get("annotations") == self._route.definition.get("annotations")
-        return unchanged or self._furthest < Reach.SENT
-
-    def _check_deadline(self) -> None:
-        silence, total = self._config.tool_timeout_sec, self._config.max_call_sec
-        due, limit = min(
-            (self._last_heard + silence, f"{silence:g} s (tool_timeout_sec)"),
-            (self._began + max(total, silence), f"{total:g} s (max_call_sec)"),
-            key=lambda deadline: deadline[0],
-        )
-        if (left := due - self._loop.time()) > 0:
-            self._timer = self._loop.call_later(left, self._check_deadline)
-        elif self._attempt:
-            self.abandon("timeout", f"no answer within {limit}")
-        else:
-            cause = f": {self._server.fault.detail}" if self._server.fault else ""
-            self.abandon("unavailable", f"the server was not back within {limit}{cause}")
-
     def _record(self, kind: FailureKind, detail: str) -> Failure:
-        verdict = judge(self._furthest, repeatable=self._route.repeatable and self._still_repeatable())
+        errand = self._errand
+        repeatable = errand.route is not None and errand.route.repeatable and self._still_repeatable()
+        verdict = judge(self._furthest, repeatable=repeatable)
         return Failure(
             kind=kind,
             delivered=verdict.delivered,
             safe_to_retry=verdict.safe_to_retry,
-            server=self._route.member.name,
-            tool=self._route.tool,
-            call_id=self._call_id,
+            server=errand.member.name,
+            tool=errand.route.tool if errand.route else errand.method,
+            call_id=errand.id,
             detail=detail,
         )
 
@@ -125,9 +209,24 @@ class Delivery:
         self._finish(outcome.failed(self._record(kind, detail)))
 
     def _finish(self, ending: Outcome) -> None:
-        self._timer.cancel()
+        self._is_over = True
+        self._deadline.cancel()
+        if self._pause:
+            self._pause.cancel()
         self._server.calls_in_flight -= 1
         ending.resent = self._resent
+        if (failure := ending.failure) and (self._errand.route or failure.kind != "server_error"):
+            log.warning(
+                "call %s to %s on %s failed (%s, delivered: %s): %s",
+                *(
+                    failure.call_id,
+                    failure.tool,
+                    failure.server,
+                    failure.kind,
+                    failure.delivered,
+                    failure.detail,
+                ),
+            )
         self._on_outcome(ending)
 
 

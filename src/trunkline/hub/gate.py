@@ -14,7 +14,7 @@ _ALWAYS_TOOL = "allow_always"
 _ALWAYS_READ_ONLY = "allow_read_only"
 
 Grants = set[tuple[Path, tuple[str, ...], str]]
-"""Each is a project, a server's command and a tool's fingerprint, so it lapses when the tool changes."""
+"""Each is a project, a server's command or URL, and a tool's fingerprint. A changed tool loses it."""
 
 
 def allowed(settlement: Settlement) -> GateOutcome:
@@ -26,7 +26,11 @@ def denied(settlement: Settlement) -> GateOutcome:
 
 
 class Gate:
-    def __init__(self, rules_by_file: Sequence[Sequence[Rule]], grants: Grants, project: Path) -> None:
+    def __init__(
+        self, rules_by_file: Sequence[Sequence[Rule]], grants: Grants, project: Path, *, asks: bool
+    ) -> None:
+        """`asks` is whether a call that no rule covers needs permission."""
+        self._asks = asks
         self._rules_by_file = rules_by_file
         self._grants = grants
         self._project = project
@@ -44,7 +48,7 @@ class Gate:
         """None means that the user must be asked."""
         if route.rule == "deny":
             return denied("rule")
-        if route.rule == "allow":
+        if route.rule == "allow" or (route.rule is None and not self._asks):
             return allowed("rule")
         return allowed("grant") if self._grant(route) in self._grants else None
 
@@ -66,4 +70,4 @@ class Gate:
             self._grants.update(self._grant(other) for other in siblings if other.hints("readOnlyHint"))
 
     def _grant(self, route: Route) -> tuple[Path, tuple[str, ...], str]:
-        return self._project, route.member.server.launch.argv, route.fingerprint
+        return self._project, route.member.server.target.identity, route.fingerprint

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import anyio
 
@@ -12,9 +11,10 @@ from trunkline.config.entries import BrokenServer, Override, ServerEntry
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
 from trunkline.hub.call import Call
+from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
 from trunkline.hub.naming import assign_names, wanted_name
-from trunkline.hub.pool import ServerPool
+from trunkline.hub.pool import Offer, ServerPool
 from trunkline.hub.roster import Member, Roster, Route
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Hub:
         self,
         source: str,
         entries: Mapping[str, ServerEntry],
-        project: Path,
+        offer: Offer,
         pool: ServerPool,
         gate: Gate,
         naming: Naming,
@@ -46,17 +46,15 @@ class Hub:
         self.on_change: Callable[[], None] = lambda: None
         self._pool = pool
         self._gate = gate
-        self._naming = naming
+        self.naming = naming
         self._listings: list[object] = []
         for name, entry in entries.items():
             if isinstance(entry, BrokenServer):
                 self._report_unusable(name, entry.reason)
-            elif entry.command:
-                self.members.append(Member(name, entry, pool.acquire(entry, project, self._refresh)))
-            elif entry.url:
-                self._report_unusable(name, "servers with a url are not supported yet; give a stdio command")
+            elif entry.command or entry.url:
+                self.members.append(Member(name, entry, pool.acquire(name, entry, offer, self.refresh)))
             else:
-                self._report_unusable(name, 'its entry needs a "command"')
+                self._report_unusable(name, 'its entry needs a "command" or a "url"')
 
     async def take_baseline(self) -> None:
         """Give starting servers a few seconds. What arrives later is a delta."""
@@ -64,7 +62,7 @@ class Hub:
             for member in self.members:
                 await member.server.started.wait()
         await self.catch_up()
-        self._refresh()
+        self.refresh()
 
     async def catch_up(self) -> None:
         """Wait briefly for changes that servers have announced, and whose lists are still being read."""
@@ -72,12 +70,13 @@ class Hub:
             for member in self.members:
                 await member.server.relisted.wait()
 
-    def new_call(self, call_id: str, name: str, arguments: Json) -> Call:
-        return Call(call_id, name, arguments, self._gate, lambda: self.roster)
+    def new_call(self, call_id: str, params: Json, asker: Asker) -> Call:
+        """`params` are those of an MCP `tools/call`."""
+        return Call(call_id, params, asker, self._gate, lambda: self.roster)
 
     def close(self) -> None:
         while self.members:
-            self._pool.release(self.members.pop().server, self._refresh)
+            self._pool.release(self.members.pop().server, self.refresh)
 
     def _report_unusable(self, name: str, reason: str) -> None:
         self._report(ServerReport(server=name, state="failed", kind="spawn_failed", detail=reason))
@@ -90,7 +89,8 @@ class Hub:
         if report.kind:
             log.warning("%s", report.explain())
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Bring the reports and the roster up to date with the servers."""
         for member in self.members:
             report = ServerReport(server=member.name, state=member.server.state)
             if fault := member.server.fault:
@@ -106,21 +106,19 @@ class Hub:
     def _note_problems(self) -> None:
         known = set(self.problems)
         self.problems = [
-            f"server {member.name}: {problem}"
-            for member in self.members
-            for problem in member.server.listing.problems
+            f"server {member.name}: {problem}" for member in self.members for problem in _problems(member)
         ]
         for problem in self.problems:
             if problem not in known:
                 log.warning("%s", problem)
 
     def _routes(self) -> Iterator[Route]:
-        offered = [(member, *tool) for member in self.members for tool in _enabled_tools(member)]
+        offered = [(member, *tool) for member in self.members for tool in _offered_tools(member)]
         wanted = {
-            (member.name, tool): wanted_name(_prefix(member), override.name or tool)
+            (member.name, tool): wanted_name(member.prefix, override.name or tool)
             for member, tool, override in offered
         }
-        names = assign_names(wanted, self._naming.max_length, self._naming.reserved)
+        names = assign_names(wanted, self.naming.max_length, self.naming.reserved)
         for member, tool, override in offered:
             name = names[member.name, tool]
             definition = member.server.listing.tools[tool] | {"name": name}
@@ -132,12 +130,24 @@ class Hub:
 _NO_OVERRIDE = Override.model_construct()
 
 
-def _enabled_tools(member: Member) -> Iterator[tuple[str, Override]]:
-    patterns = member.config.enabled_tools
+def _is_enabled(member: Member, tool: str) -> bool:
+    wanted, unwanted = member.config.enabled_tools, member.config.disabled_tools
+    is_wanted = wanted is None or any(fnmatchcase(tool, pattern) for pattern in wanted)
+    return is_wanted and not any(fnmatchcase(tool, pattern) for pattern in unwanted)
+
+
+def _odd_schemas(member: Member) -> dict[str, str]:
+    return member.server.listing.odd_schemas if member.config.check_schemas else {}
+
+
+def _offered_tools(member: Member) -> Iterator[tuple[str, Override]]:
     for tool in member.server.listing.tools:
-        if patterns is None or any(fnmatchcase(tool, pattern) for pattern in patterns):
+        if _is_enabled(member, tool) and tool not in _odd_schemas(member):
             yield tool, member.config.overrides.get(tool, _NO_OVERRIDE)
 
 
-def _prefix(member: Member) -> str:
-    return member.name if member.config.prefix is None else member.config.prefix
+def _problems(member: Member) -> Iterator[str]:
+    yield from member.server.listing.problems
+    for tool, flaw in _odd_schemas(member).items():
+        if _is_enabled(member, tool):
+            yield f"tool {tool[:100]!r} is left out: {flaw} (check_schemas)"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from trunkline.events.record import Json
 from trunkline.hub.connection import Connection
+from trunkline.hub.schemas import schema_flaw
 
 
 @dataclass
@@ -11,13 +12,20 @@ class Listing:
     tools: dict[str, Json] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
+    odd_schemas: dict[str, str] = field(default_factory=dict)
+
     def add(self, tool: object) -> None:
         match tool:
             case dict({"name": str(name)}) if name:
                 if flaw := _flaw(tool):
                     self.problems.append(f"tool {name[:100]!r} is left out: {flaw}")
-                else:
-                    self.tools.setdefault(name, tool)
+                elif name not in self.tools:
+                    tool["inputSchema"].setdefault(
+                        "type", "object"
+                    )  # Clients reject a whole list without it.
+                    self.tools[name] = tool
+                    if flaw := schema_flaw(tool["inputSchema"]):
+                        self.odd_schemas[name] = flaw
             case _:
                 self.problems.append(f"a tool without a name is left out: {str(tool)[:100]}")
 

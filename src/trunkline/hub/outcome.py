@@ -15,6 +15,8 @@ class Outcome:
     error_code: str | None = None
     failure: Failure | None = None
     gate: GateOutcome | None = None
+    error: Json | None = None
+    """The server's own JSON-RPC error, for a client that is to get it unchanged."""
     resent: list[Failure] = field(default_factory=list)
 
     @property

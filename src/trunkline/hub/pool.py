@@ -1,16 +1,44 @@
-"""The servers of one gateway, shared between its sessions."""
+"""The servers of one gateway, shared between its hubs."""
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anyio.abc import TaskGroup
 
 from trunkline.config.entries import ServerConfig
-from trunkline.hub.connection import Connect, Launch
+from trunkline.events.record import Json
+from trunkline.hub.connection import Connect, Launch, Remote, Respond, Roots, Target
 from trunkline.hub.environment import server_environment
 from trunkline.hub.server import Server
+from trunkline.wire import codec
 from trunkline.wire.limits import Limits
+
+
+@dataclass(frozen=True)
+class FolderAsRoot:
+    folder: Path
+
+    def list(self, respond: Respond) -> None:
+        respond({"result": {"roots": [{"uri": self.folder.as_uri(), "name": self.folder.name}]}})
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a hub's client gives its servers."""
+
+    project: Path
+    roots: Roots | None = None
+    capabilities: Json = field(default_factory=dict)
+
+
+def remote_of(name: str, config: ServerConfig, limits: Limits) -> Remote | None:
+    if not config.url or (config.command and config.type in (None, "stdio")):
+        return None
+    return Remote(
+        name, config.url, frozenset(config.headers.items()), config.type == "sse", config.oauth, limits
+    )
 
 
 class ServerPool:
@@ -18,29 +46,37 @@ class ServerPool:
         self._group = group
         self._connect = connect
         self._limits = limits
-        self._shared: dict[Launch, Server] = {}
+        self._running: set[Server] = set()
+        self._shared: dict[Target, Server] = {}
 
-    def acquire(self, config: ServerConfig, project: Path, watcher: Callable[[], None]) -> Server:
+    def acquire(self, name: str, config: ServerConfig, offer: Offer, watcher: Callable[[], None]) -> Server:
         """A running server for `config`. `watcher` is called whenever its state or its tools change."""
-        launch = Launch(
+        address = remote_of(name, config, self._limits) or Launch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),
-            cwd=project / os.path.expanduser(config.cwd or "."),
-            root=project if config.roots else None,
+            cwd=offer.project / os.path.expanduser(config.cwd or "."),
             limits=self._limits,
         )
-        server = self._shared.get(launch) if config.shared else None
+        capabilities = codec.encode(offer.capabilities, sort_keys=True)
+        target = Target(address, capabilities, offer.roots if config.roots else None)
+        server = self._shared.get(target) if config.shared else None
         if server is None:
-            server = Server(launch, config, self._connect)
+            server = Server(target, config, self._connect)
+            self._running.add(server)
             self._group.start_soon(server.run)
             if config.shared:
-                self._shared[launch] = server
+                self._shared[target] = server
         server.watchers.append(watcher)
         return server
+
+    def stop_all(self) -> None:
+        for server in self._running:
+            server.stop()
 
     def release(self, server: Server, watcher: Callable[[], None]) -> None:
         server.watchers.remove(watcher)
         if not server.watchers:
             server.stop()
-            if self._shared.get(server.launch) is server:
-                del self._shared[server.launch]
+            self._running.discard(server)
+            if self._shared.get(server.target) is server:
+                del self._shared[server.target]

@@ -20,6 +20,10 @@ class Member:
     config: ServerConfig
     server: Server
 
+    @property
+    def prefix(self) -> str:
+        return self.name if self.config.prefix is None else self.config.prefix
+
 
 @dataclass(frozen=True)
 class Route:

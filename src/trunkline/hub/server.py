@@ -8,14 +8,17 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import anyio
 
 from trunkline.config.entries import ServerConfig
 from trunkline.events.failure import FailureKind
 from trunkline.events.parts import ServerState
-from trunkline.hub.connection import Connect, Connection, Launch, ServerFault
+from trunkline.events.record import Json
+from trunkline.hub.connection import Connect, Connection, ServerFault, Target
 from trunkline.hub.listing import Listing, list_tools
 
 log = logging.getLogger(__name__)
@@ -26,11 +29,17 @@ _RELIST_PAUSE_SEC = 0.1  # Some servers announce a change each time they are lis
 
 
 class Server:
-    def __init__(self, launch: Launch, config: ServerConfig, connect: Connect) -> None:
-        self.launch = launch
+    def __init__(self, target: Target, config: ServerConfig, connect: Connect) -> None:
+        self.target = target
         self.state: ServerState = "starting"
         self.fault: ServerFault | None = None
         self.listing = Listing()
+        self.capabilities: Json = {}
+        self.instructions: str | None = None
+        self.subscriptions: Counter[str] = Counter()
+        self.log_level: str | None = None
+        self.listeners: list[Callable[[str, Json], None]] = []
+        """They hear its notifications, apart from changes to its tools."""
         self.starts = 0
         """How often it has become ready. Each time after the first, its state is gone."""
         self.calls_in_flight = 0
@@ -56,6 +65,11 @@ class Server:
     def note_answer(self) -> None:
         self._backoff = _FIRST_BACKOFF_SEC
 
+    async def renew_watch(self) -> None:
+        """Pass on a change to `subscriptions` or `log_level`. A restart does that by itself."""
+        if connection := self.connection:
+            await connection.watch(list(self.subscriptions), self.log_level)
+
     def stop(self) -> None:
         self._lifetime.cancel()
 
@@ -63,7 +77,7 @@ class Server:
         with self._lifetime:
             while True:
                 try:
-                    async with self._connect(self.launch, self._tools_changed) as connection:
+                    async with self._connect(self.target, self._notified) as connection:
                         await self._serve(connection)
                 except ServerFault as fault:
                     self._become("failed", fault)
@@ -97,13 +111,18 @@ class Server:
         kind: FailureKind = "handshake_failed"
         with anyio.move_on_after(limit):
             await connection.greet()
+            self.capabilities, self.instructions = connection.capabilities, connection.instructions
+            await connection.watch(list(self.subscriptions), self.log_level)
             kind = "list_failed"
             return await list_tools(connection, self._config.max_tools)
         silence = f"no answer within {limit:g} s (startup_timeout_sec)"
         raise ServerFault(kind, f"{silence}: {words}" if (words := connection.last_words()) else silence)
 
-    def _tools_changed(self) -> None:
-        if not self._list_is_stale.is_set():
+    def _notified(self, method: str, params: Json) -> None:
+        if method != "notifications/tools/list_changed":
+            for listener in list(self.listeners):
+                listener(method, params)
+        elif not self._list_is_stale.is_set():
             self._list_is_stale.set()
             self.relisted = asyncio.Event()
 
@@ -118,7 +137,9 @@ class Server:
             except (ServerFault, TimeoutError) as error:
                 if connection.is_open:
                     cause = str(error) or "no answer"
-                    self.listing = Listing(self.listing.tools, [f"its new tools could not be read: {cause}"])
+                    self.listing = replace(
+                        self.listing, problems=[f"its new tools could not be read: {cause}"]
+                    )
             finally:
                 relisted.set()
             self._notify()

@@ -10,6 +10,7 @@ from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
 from trunkline.hub.call import Call
+from trunkline.hub.connection import Asker, Respond, refusal
 from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import Outcome, text_result
 from trunkline.hub.roster import Roster
@@ -93,7 +94,7 @@ class EngineTools:
         self._unclaimed.clear()
 
     def _begin(self, name: str, arguments: Json, run: Run, parent: str | None) -> "_OpenCall":
-        call = self._hub.new_call(new_id("call"), name, arguments)
+        call = self._hub.new_call(new_id("call"), {"name": name, "arguments": arguments}, Asker(self))
         entry = self._open[call.id] = _OpenCall(call, run, self._hand_over)
         run.admit(cards.start(call, parent))
         call.start(entry)
@@ -151,7 +152,7 @@ class _OpenCall:
         if timer := self.waiters.pop(reply, None):
             timer.cancel()
 
-    def ask(self, options: list[PermissionOption]) -> None:
+    def ask_permission(self, options: list[PermissionOption]) -> None:
         self.request_id = new_id("ask")
         self._run.admit(cards.permission(self.call, self.request_id, options))
 
@@ -160,6 +161,12 @@ class _OpenCall:
         if now - self._last_progress >= 1:
             self._last_progress = now
             self._run.admit(cards.progress(self.call, progress, now - self._began))
+
+    def logged(self, message: Json) -> None:
+        pass
+
+    def asked(self, question: Json, respond: Respond) -> None:
+        respond(refusal("Trunkline cannot put a server's question to an engine's user."))
 
     def finished(self, ending: Outcome) -> None:
         self._run.admit(cards.end(self.call, ending))

@@ -8,3 +8,5 @@ class Limits:
     max_message_bytes: int = 64 * 1024 * 1024
     max_nesting: int = 200
     max_queued_prompts: int = 32
+    max_sessions: int = 1024
+    session_idle_sec: float = 3600

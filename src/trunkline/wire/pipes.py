@@ -12,6 +12,7 @@ import sys
 import termios
 from collections import deque
 from collections.abc import Callable
+from typing import Protocol
 
 from trunkline.wire.lines import LineSplitter, Oversized
 
@@ -98,6 +99,15 @@ class Outgoing:
         self.data = data
         self.text_end: int | None = None
         """The stream offset just past its text, newline aside. None until its first byte is written."""
+
+
+class Sink(Protocol):
+    """Where a peer's messages go."""
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def write(self, text: bytes) -> Outgoing: ...
 
 
 class LineWriter:

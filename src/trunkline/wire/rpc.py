@@ -4,16 +4,18 @@ Messages are handled one at a time and in order, by plain callbacks, and what is
 of sending. Payloads pass through untouched.
 """
 
-import asyncio
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Protocol
 
 from trunkline.wire import codec
+from trunkline.wire.batch import Batch, is_request
 from trunkline.wire.envelope import outer_members
 from trunkline.wire.lines import EDGE_BYTES, Oversized
-from trunkline.wire.pipes import LineWriter, Outgoing
+from trunkline.wire.pipes import Outgoing, Sink
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +29,17 @@ RequestId = int | float | str
 
 
 class RpcError(Exception):
-    """An error answer: raised by a handler to send one, and by `Peer.call` on getting one."""
+    """An error answer: raised by a handler to send one, and given to whoever awaits the answer."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.data = data
+
+    def to_wire(self) -> dict[str, Any]:
+        body = {"code": self.code, "message": self.message}
+        return body if self.data is None else body | {"data": self.data}
 
 
 class Unreadable(Exception):
@@ -87,21 +93,25 @@ def no_such_method(request: Request) -> RpcError:
 
 
 class Peer:
-    def __init__(self, writer: LineWriter, handler: Handler, max_nesting: int) -> None:
-        self._writer = writer
+    def __init__(self, writer: Sink, handler: Handler, max_nesting: int) -> None:
+        self.writer = writer
+        self.takes_batches = False
         self._handler = handler
         self._max_nesting = max_nesting
-        self._last_id = 0
+        self._ids = count(1)
         self._awaited: dict[RequestId, Callable[[Reply], None]] = {}
 
+    def through(self, writer: Sink) -> "Peer":
+        """The same conversation on another stream: an answer may come on any of them."""
+        branch = copy.copy(self)
+        branch.writer = writer
+        return branch
+
     def send(self, message: dict[str, Any]) -> None:
-        self._writer.write(codec.encode(message))
+        self.writer.write(codec.encode(message))
 
     def send_error(self, request_id: RequestId | None, error: RpcError) -> None:
-        body = {"code": error.code, "message": error.message}
-        if error.data is not None:
-            body["data"] = error.data
-        self.send({"jsonrpc": "2.0", "id": request_id, "error": body})
+        self.send({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self.send({"jsonrpc": "2.0", "method": method, "params": params})
@@ -112,33 +122,17 @@ class Peer:
             empty = codec.encode({"jsonrpc": "2.0", "method": method, "params": {**shared, key: None}})
             before, after = empty.rsplit(b"null", 1)
             # Each is copied at once: orjson's own results hold kilobytes of slack, which add up.
-            self._writer.write(b"\n".join([before + codec.encode(value) + after for value in values]))
+            self.writer.write(b"\n".join([before + codec.encode(value) + after for value in values]))
 
     def request(self, method: str, params: dict[str, Any], on_reply: Callable[[Reply], None]) -> Sent:
-        self._last_id += 1
-        text = codec.encode({"jsonrpc": "2.0", "id": self._last_id, "method": method, "params": params})
-        self._awaited[self._last_id] = on_reply
-        return Sent(self._last_id, self._writer.write(text))
+        request_id = next(self._ids)
+        text = codec.encode({"jsonrpc": "2.0", "method": method, "id": request_id, "params": params})
+        self._awaited[request_id] = on_reply
+        return Sent(request_id, self.writer.write(text))
 
     def forget(self, sent: Sent) -> None:
         """Stop waiting. A late answer is dropped."""
         self._awaited.pop(sent.id, None)
-
-    async def call(self, method: str, params: dict[str, Any]) -> Any:
-        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        sent = self.request(method, params, lambda reply: None if future.done() else future.set_result(reply))
-        try:
-            reply = await future
-        finally:
-            self.forget(sent)
-            self._writer.withdraw(sent.line)
-        if isinstance(reply, Result):
-            return reply.value
-        raise reply
-
-    def abandon_all(self, reason: Unreadable) -> None:
-        while self._awaited:
-            self._awaited.popitem()[1](reason)
 
     def receive(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):
@@ -150,9 +144,16 @@ class Peer:
                 reason = Unreadable(str(error), past_limit=isinstance(error, codec.TooDeep))
                 self._refuse(line[:EDGE_BYTES], line[-EDGE_BYTES:], reason)
             else:
-                self._route(message, line)
+                self.route(message, line)
 
-    def _route(self, message: Any, line: bytes) -> None:
+    def route(self, message: Any, line: bytes) -> None:
+        """Handle a message that is parsed already."""
+        if self.takes_batches and isinstance(message, list) and message:
+            branch = self.through(Batch(self.writer, sum(map(is_request, message))))
+            branch.takes_batches = False
+            for item in message:
+                branch.route(item, line)
+            return
         fields = message if isinstance(message, dict) else {}
         request_id = fields.get("id")
         has_id = type(request_id) in (int, float, str)
@@ -160,7 +161,7 @@ class Peer:
         if isinstance(method, str) and (has_id or "id" not in fields):
             self._dispatch(request_id, method, fields.get("params"))
         elif method is None and has_id and request_id in self._awaited:
-            self._awaited.pop(request_id)(_as_reply(fields))
+            self._awaited.pop(request_id)(as_reply(fields))
         elif "result" in fields or "error" in fields:
             log.debug("dropped an answer that nothing awaits: id %r", request_id)
         else:
@@ -209,7 +210,7 @@ def _looks_like_answer(head: bytes, tail: bytes) -> bool:
     )
 
 
-def _as_reply(message: dict[str, Any]) -> Reply:
+def as_reply(message: dict[str, Any]) -> Reply:
     match message:
         case {"error": {"code": int(code), "message": str(text)} as error}:
             return RpcError(code, text, error.get("data"))

@@ -18,7 +18,7 @@ async def test_an_unknown_version_gets_ours_and_only_what_works_is_advertised(wo
     assert result["agentCapabilities"] == {
         "loadSession": False,
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-        "mcpCapabilities": {"http": False, "sse": False},
+        "mcpCapabilities": {"http": True, "sse": True},
     }
 
 

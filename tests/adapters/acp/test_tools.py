@@ -40,7 +40,7 @@ async def test_servers_that_do_not_work_are_named_once_and_a_slow_one_arrives_as
         editors_server("good"),
         {"name": "missing", "command": "no-such-server", "args": [], "env": []},
         editors_server("silent", "--start-when", "go"),
-        {"type": "http", "name": "remote", "url": "http://127.0.0.1:9/", "headers": []},
+        {"type": "http", "name": "remote", "url": "ftp://127.0.0.1/", "headers": []},
         {"name": "odd", "command": ["a", "list"]},
     )
     await thread.prompt("first")

@@ -1,0 +1,1 @@
+"""Serves a hub to MCP clients of every revision, on stdio or Streamable HTTP."""

@@ -1,0 +1,67 @@
+"""Serves MCP clients over Streamable HTTP."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Iterator
+
+import anyio
+import uvicorn
+
+from trunkline.app import Gateway
+from trunkline.config.model import ConfigError
+from trunkline_mcp.front.guard import TOKEN_VARIABLE, Guard
+from trunkline_mcp.front.http_app import PATH, HttpApp
+
+# Longer than clients keep an idle connection. Closing one as they reuse it leaves them in doubt.
+_KEEP_ALIVE_SEC = 620
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The gateway handles them, so that open calls get their verdicts first.
+
+
+async def serve(gateway: Gateway) -> None:
+    guard = Guard.for_address(gateway.options.http or "", os.environ.get(TOKEN_VARIABLE))
+    with _listen(guard) as listener:
+        app = HttpApp(gateway, guard)
+        settings = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SEC,
+            timeout_graceful_shutdown=1,
+        )
+        server = _Server(settings)
+        serving = asyncio.create_task(server.serve([listener]))
+        host = f"[{guard.host}]" if ":" in guard.host else guard.host
+        print(
+            f"trunkline: serving http://{host}:{listener.getsockname()[1]}{PATH}", file=sys.stderr, flush=True
+        )
+        try:
+            while not serving.done():
+                await asyncio.wait([serving], timeout=min(60, gateway.limits.session_idle_sec / 2))
+                app.sessions.close_idle()
+        finally:
+            app.close()
+            server.should_exit = True
+            with anyio.CancelScope(shield=True):
+                await serving
+
+
+def _listen(guard: Guard) -> socket.socket:
+    family = socket.AF_INET6 if ":" in guard.host else socket.AF_INET
+    try:
+        return socket.create_server((guard.host, guard.port), family=family, backlog=2048)
+    except OSError as error:
+        raise ConfigError(f"--http: {error.strerror}. Choose another address.") from None

@@ -1,0 +1,138 @@
+"""The Streamable HTTP endpoint, as a bare ASGI application."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trunkline.app import Gateway
+from trunkline.events.record import Json
+from trunkline.wire import codec, rpc
+from trunkline.wire.batch import is_request
+from trunkline_mcp import protocol
+from trunkline_mcp.front import eras
+from trunkline_mcp.front.guard import Guard, Refusal
+from trunkline_mcp.front.http_sessions import HttpSessions, new_session
+from trunkline_mcp.front.mirrors import check_mirrors
+from trunkline_mcp.front.responses import Outbox, Receive, Send, send_whole
+
+PATH = "/mcp"
+
+_SESSION = "mcp-session-id"
+_Headers = Mapping[str, str]
+
+
+class HttpApp:
+    def __init__(self, gateway: Gateway, guard: Guard) -> None:
+        self.sessions = HttpSessions(gateway)
+        self._limits = gateway.limits
+        self._guard = guard
+        # Modern requests share one hub. It starts the servers now, and keeps them up between sessions.
+        self._stateless = new_session(gateway).client
+        self._hub = self._stateless.service.hub
+        self._is_closing = False
+
+    def close(self) -> None:
+        self._is_closing = True
+        self.sessions.close_all("the gateway is closing")
+        self._stateless.close("the gateway is closing")
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        message = None
+        try:
+            self._guard.check(headers)
+            if scope["path"].rstrip("/") != PATH:
+                raise Refusal(404, f"The MCP endpoint is {PATH}.")
+            if scope["method"] == "POST":
+                message = await self._read_body(headers, receive)
+                await self._post(message, headers, receive, send)
+            elif scope["method"] == "GET" and _SESSION in headers:
+                await self.sessions.find(headers[_SESSION]).standing.carry(receive, send, {}, is_modern=False)
+            elif scope["method"] == "DELETE" and _SESSION in headers:
+                self.sessions.close(self.sessions.find(headers[_SESSION]), "the client ended its session")
+                await send_whole(send, 200, b"", {})
+            else:
+                raise Refusal(405, "Send MCP messages with POST.", {"allow": "POST"})
+        except Refusal as refusal:
+            error = rpc.RpcError(rpc.INVALID_REQUEST, str(refusal))
+            await send_whole(send, refusal.status, _error_body(message, error), refusal.headers)
+        except rpc.RpcError as error:
+            await send_whole(send, 400, _error_body(message, error), {})
+
+    async def _read_body(self, headers: _Headers, receive: Receive) -> Any:
+        # A web page cannot send this type to another origin without asking first.
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "Send the header Content-Type: application/json.")
+        limit, body, has_more = self._limits.max_message_bytes, bytearray(), True
+        while has_more:
+            if max(len(body), int(headers.get("content-length", 0))) > limit:
+                break
+            part = await receive()
+            if part["type"] == "http.disconnect":
+                raise Refusal(400, "The request was cut off.")
+            body += part.get("body", b"")
+            has_more = part.get("more_body", False)
+        if has_more or len(body) > limit:
+            raise Refusal(413, f"The message is past the limit of {limit} bytes (limits.max_message_bytes).")
+        try:
+            return codec.decode(bytes(body), self._limits.max_nesting)
+        except codec.Malformed as error:
+            raise rpc.RpcError(rpc.PARSE_ERROR, f"Refused: {error}") from None
+
+    async def _post(self, message: Any, headers: _Headers, receive: Receive, send: Send) -> None:
+        if self._is_closing:
+            raise Refusal(503, "The gateway is closing.")
+        items = message if isinstance(message, list) else [message]
+        if not items or not all(map(_is_well_formed, items)):
+            raise rpc.RpcError(rpc.INVALID_REQUEST, "The body is not a JSON-RPC message.")
+        method, params = items[0].get("method", ""), items[0].get("params")
+        params = params if isinstance(params, dict) else {}
+        version = headers.get("mcp-protocol-version", protocol.LEGACY[0])
+        if isinstance(message, dict) and (eras.is_modern(method, params) or version == protocol.MODERN):
+            await self._post_modern(message, params, headers, receive, send)
+            return
+        if version not in protocol.LEGACY and method != "initialize":
+            raise eras.unsupported(version)
+        is_opening = isinstance(message, dict) and method == "initialize" and is_request(message)
+        session = self.sessions.open() if is_opening else self.sessions.find(headers.get(_SESSION))
+        if isinstance(message, list) and not session.client.peer.takes_batches:
+            raise rpc.RpcError(rpc.INVALID_REQUEST, "Only revision 2025-03-26 has batches. Send one message.")
+        outbox = Outbox(ends_with_answer=True)
+        session.client.peer.through(outbox).route(message, b"")
+        if any(map(is_request, items)):  # In this era, a dropped stream does not cancel its request.
+            await outbox.carry(receive, send, {_SESSION: session.id} if is_opening else {}, is_modern=False)
+        else:
+            await send_whole(send, 202, b"", {})
+
+    async def _post_modern(
+        self, message: Json, params: Json, headers: _Headers, receive: Receive, send: Send
+    ) -> None:
+        if not is_request(message):  # Clients share this hub, so a cancel by id could hit another's request.
+            await send_whole(send, 202, b"", {})
+            return
+        check_mirrors(headers, message["method"], params, self._hub.roster)
+        outbox = Outbox(ends_with_answer=True)
+        request = rpc.Request(self._stateless.peer.through(outbox), message["id"], message["method"], params)
+        self._stateless.on_request(request)
+        try:
+            await outbox.carry(receive, send, {}, is_modern=True)
+        finally:
+            self._stateless.cancel(request)
+
+
+def _is_well_formed(message: object) -> bool:
+    if not isinstance(message, dict) or type(message.get("id", 0)) not in (int, float, str):
+        return False
+    return (
+        isinstance(message["method"], str)
+        if "method" in message
+        else bool({"result", "error"} & message.keys())
+    )
+
+
+def _error_body(message: object, error: rpc.RpcError) -> bytes:
+    known = (
+        {"id": message["id"]}
+        if isinstance(message, dict) and _is_well_formed(message) and is_request(message)
+        else {}
+    )
+    return codec.encode({"jsonrpc": "2.0", **known, "error": error.to_wire()})

@@ -1,0 +1,47 @@
+"""What may be asked of a client, and how a rule's `ask` is put to it. No I/O."""
+
+from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.events.record import Json
+from trunkline.text import clip
+from trunkline.wire import codec
+
+CANNOT_ASK = (
+    "A rule says to ask the user about this tool, but this client does not support elicitation. "
+    'To use the tool here, change that rule to "allow".'
+)
+_NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
+
+
+def can_answer(capabilities: Json, question: Json) -> bool:
+    need = _NEEDS.get(str(question.get("method")))
+    if need is None:
+        return True  # The client knows best what to make of an extension.
+    offered, params = capabilities.get(need), question.get("params")
+    if need == "elicitation" and isinstance(offered, dict):
+        mode = params.get("mode", "form") if isinstance(params, dict) else "form"
+        return str(mode) in offered or (mode == "form" and "url" not in offered)
+    return isinstance(offered, dict)
+
+
+def permission(tool: str, arguments: Json, options: list[PermissionOption]) -> Json:
+    choice = {
+        "type": "string",
+        "title": "Permission",
+        "enum": [option.option_id for option in options],
+        "enumNames": [option.name for option in options],
+        "default": ALLOW_ONCE.option_id,
+    }
+    message = f"Allow {tool}?\n{clip(codec.to_text(arguments), 2000)}"
+    schema = {"type": "object", "properties": {"choice": choice}}
+    return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": schema}}
+
+
+def choice_in(response: Json, options: list[PermissionOption]) -> PermissionOption | None:
+    match response.get("result"):
+        case {"action": "accept", "content": {"choice": picked}}:
+            return next((option for option in options if option.option_id == picked), None)
+        case {"action": "accept"}:
+            return ALLOW_ONCE
+        case {"action": "decline"}:
+            return REJECT
+    return None

@@ -1,0 +1,191 @@
+"""Carries one request through the hub and back, with its progress, its log and its questions.
+
+A legacy client is asked a question directly. A modern one gets it as an `input_required` result, and the
+call is parked until the client repeats the request with the answer.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+from trunkline.events.failure import FAILURE_KEY
+from trunkline.events.parts import PermissionOption
+from trunkline.events.record import Json
+from trunkline.hub.call import Call
+from trunkline.hub.connection import Respond, refusal
+from trunkline.hub.delivery import Delivery, Errand
+from trunkline.hub.library import Library
+from trunkline.hub.outcome import NOT_FOUND, Outcome, text_result
+from trunkline.hub.roster import Member
+from trunkline.hub.verdict import Reach
+from trunkline.wire import rpc
+from trunkline_mcp import protocol
+from trunkline_mcp.front import eras, questions, seals
+from trunkline_mcp.front.asked import Asked
+
+_PARKED_SEC = 600
+
+
+class Relays:
+    """Starts one client's relays, and keeps those that are parked."""
+
+    def __init__(self, library: Library, new_call: Callable[[str, Json, Asked], Call]) -> None:
+        self.library = library
+        self.seals = seals.Seals()
+        self.parked: dict[str, Relay] = {}
+        self._new_call = new_call
+
+    def call_tool(self, asked: Asked, call_id: str) -> None:
+        if opened := self._open(asked):
+            params, reach = opened
+            call = self._new_call(call_id, params, asked)
+            call.earlier_rounds = reach
+            relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
+            relay.stop = asked.stop = call.cancel
+            call.start(relay)
+
+    def forward(self, asked: Asked, call_id: str, member: Member, **changes: object) -> None:
+        if opened := self._open(asked):
+            params, reach = opened
+            relay = Relay(self, asked, call_id, member, None)
+            errand = Errand(call_id, member, asked.method, params | changes, asked.asker, reach=reach)
+            delivery = Delivery(errand, relay, relay.finished)
+            relay.stop = asked.stop = delivery.cancel
+            delivery.start()
+
+    def close(self, reason: str) -> None:
+        for relay in list(self.parked.values()):
+            relay.expire(reason)
+
+    def _open(self, asked: Asked) -> tuple[Json, Reach] | None:
+        """The parameters for the server, and how far earlier rounds got. None if it resumed a parked call."""
+        params = asked.forwarded()
+        if not asked.is_modern or "requestState" not in params:
+            return params, Reach.SENT if "inputResponses" in params else Reach.UNSENT
+        contents = self.seals.open(params.pop("requestState"), asked.method, asked.params)
+        if "parked" not in contents:
+            return params | contents, Reach.HEARD
+        if (relay := self.parked.get(contents["parked"])) is None:
+            raise seals.stale("belongs to a call that has ended")
+        relay.resume(asked)
+        return None
+
+
+class Relay:
+    stop: Callable[[str], None]
+
+    def __init__(self, relays: Relays, asked: Asked, call_id: str, member: Member | None, call: Call | None):
+        self._relays = relays
+        self._asked = asked
+        self._id = call_id
+        self._member = member
+        self._call = call
+        self._keys = count(1)
+        self._waiting: dict[str, tuple[Json, Respond]] = {}
+        self._sent: dict[str, rpc.Sent] = {}
+        self._parked: asyncio.TimerHandle | None = None
+        self._held: Outcome | None = None
+        self._could_not_ask = False
+
+    def progressed(self, progress: Json) -> None:
+        token = protocol.meta_of(self._asked.params).get("progressToken")
+        if token is not None and not self._parked:
+            self._asked.notify("notifications/progress", progress | {"progressToken": token})
+
+    def logged(self, message: Json) -> None:
+        level = self._asked.asker.log_level
+        if not self._parked and (level or not self._asked.is_modern) and protocol.is_loud(message, level):
+            self._asked.notify("notifications/message", message)
+
+    def ask_permission(self, options: list[PermissionOption]) -> None:
+        call = self._call
+        assert call
+        question = questions.permission(call.name, call.arguments, options)
+        self._could_not_ask = not questions.can_answer(self._asked.asker.capabilities, question)
+        self.asked(question, lambda response: call.settle(questions.choice_in(response, options)))
+
+    def asked(self, question: Json, respond: Respond) -> None:
+        if not questions.can_answer(self._asked.asker.capabilities, question):
+            respond(refusal(f"The client does not support {question.get('method')}."))
+            return
+        key = f"question{next(self._keys)}"
+        self._waiting[key] = question, respond
+        if not self._asked.is_modern:
+            params = question.get("params")
+            answered = partial(self._answered, key)
+            peer = self._asked.request.peer
+            self._sent[key] = peer.request(str(question.get("method")), params or {}, answered)
+        elif not self._parked:
+            self._park()
+
+    def finished(self, ending: Outcome) -> None:
+        peer = self._asked.request.peer
+        for sent in self._sent.values():
+            peer.forget(sent)
+            peer.notify("notifications/cancelled", {"requestId": sent.id, "reason": "its call has ended"})
+        waiting, self._waiting, self._sent = self._waiting, {}, {}
+        for _, respond in waiting.values():
+            respond(refusal("The call has ended."))
+        if self._parked:
+            self._held = ending
+        else:
+            self._deliver(ending)
+
+    def resume(self, asked: Asked) -> None:
+        self._unpark()
+        self._asked, asked.stop = asked, self.stop
+        if self._held:
+            self._deliver(self._held)
+            return
+        responses = asked.params.get("inputResponses")
+        for key, result in responses.items() if isinstance(responses, dict) else ():
+            if isinstance(result, dict) and (question := self._waiting.pop(key, None)):
+                question[1]({"result": result})
+        if self._waiting and not self._parked:
+            self._park()
+
+    def expire(self, reason: str) -> None:
+        self.stop(reason)
+        self._unpark()
+
+    def _answered(self, key: str, reply: rpc.Reply) -> None:
+        del self._sent[key]
+        self._waiting.pop(key)[1](protocol.as_response(reply))
+
+    def _park(self) -> None:
+        self._relays.parked[self._id] = self
+        loop = asyncio.get_running_loop()
+        self._parked = loop.call_later(_PARKED_SEC, self.expire, "the client never answered its question")
+        requests = {key: question for key, (question, _) in self._waiting.items()}
+        self._need_input({"inputRequests": requests}, {"parked": self._id})
+
+    def _unpark(self) -> None:
+        if self._parked:
+            self._parked.cancel()
+        self._parked = None
+        self._relays.parked.pop(self._id, None)
+
+    def _need_input(self, result: Json, contents: Json) -> None:
+        state = self._relays.seals.seal(contents, self._asked.method, self._asked.params)
+        self._asked.reply(result | {"resultType": "input_required", "requestState": state})
+
+    def _deliver(self, ending: Outcome) -> None:
+        asked, result = self._asked, ending.result
+        if ending.error:
+            asked.fail(protocol.as_error(ending.error))
+        elif ending.error_code == NOT_FOUND:
+            asked.fail(rpc.RpcError(rpc.INVALID_PARAMS, result["content"][0]["text"]))
+        elif ending.failure and self._call is None:  # Only a tool's result can say that it is an error.
+            data = {FAILURE_KEY: ending.failure.to_wire()}
+            asked.fail(rpc.RpcError(eras.GATEWAY_FAILED, ending.failure.explain(), data))
+        elif result.get("resultType") == "input_required":
+            self._need_input(
+                result, {"requestState": result["requestState"]} if "requestState" in result else {}
+            )
+        elif self._could_not_ask:
+            asked.reply(text_result(f"The tool did not run. {questions.CANNOT_ASK}", is_error=True))
+        else:
+            if self._member:
+                self._relays.library.note_links(self._member, result)
+            asked.reply(result)

@@ -1,0 +1,141 @@
+"""`trunkline tools`: the roster and each server's state, and one call by hand."""
+
+import asyncio
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from trunkline.app import Gateway
+from trunkline.cli.asking import Asker as Terminal
+from trunkline.cli.hosting import exit_with, host
+from trunkline.config.model import ConfigError
+from trunkline.events.commands import Answer
+from trunkline.events.parts import PermissionOption
+from trunkline.events.record import Json
+from trunkline.hub.call import Call
+from trunkline.hub.connection import Asker, Respond, refusal
+from trunkline.hub.hub import Hub
+from trunkline.hub.outcome import NOT_FOUND, Outcome
+from trunkline.hub.pool import FolderAsRoot, Offer
+from trunkline.sessions import cards
+from trunkline.sessions.ids import new_id
+from trunkline.text import inert, one_line
+from trunkline.wire import codec
+
+_PATIENCE_SEC = 15
+_COLOURS = {"ready": "green", "failed": "red"}
+
+
+def list_tools(as_json: bool, options: dict[str, Any]) -> None:
+    async def show(gateway: Gateway) -> None:
+        hub = await _open_hub(gateway)
+        (_print_json if as_json else _print_table)(hub)
+
+    logging.getLogger("trunkline.hub").setLevel(logging.WARNING if as_json else logging.ERROR)
+    host(options, show)
+
+
+def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any]) -> int:
+    async def call(gateway: Gateway) -> Outcome:
+        try:
+            parsed = codec.decode(arguments.encode(errors="surrogateescape"), gateway.limits.max_nesting)
+        except codec.Malformed as error:
+            raise ConfigError(
+                f"The arguments are {error}. Give them as a JSON object, in single quotes."
+            ) from None
+        if not isinstance(parsed, dict):
+            raise ConfigError("""The arguments must be a JSON object, such as '{"path": "a.txt"}'.""")
+        hub = await _open_hub(gateway, until_it_has=name)
+        made = hub.new_call(new_id("call"), {"name": name, "arguments": parsed}, Asker())
+        made.start(caller := _Caller(made))
+        outcome = await caller.ending
+        _print_result(made, outcome, as_json)
+        return outcome
+
+    logging.getLogger("trunkline.hub.delivery").setLevel(logging.ERROR)  # The verdict is the output.
+    outcome = host(options, call)
+    if outcome.error_code == NOT_FOUND:
+        exit_with(ConfigError(f"There is no tool named {name!r}. `trunkline tools` lists them."))
+    return int(outcome.is_error)
+
+
+async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
+    hub = gateway.open_hub("hub:tools", Offer(Path.cwd(), FolderAsRoot(Path.cwd())))
+    changed = asyncio.Event()
+    hub.on_change = changed.set
+    with anyio.move_on_after(_PATIENCE_SEC):
+        while until_it_has not in hub.roster.routes and not all(
+            it.server.started.is_set() for it in hub.members
+        ):
+            await changed.wait()
+            changed.clear()
+    hub.refresh()
+    return hub
+
+
+def _print_json(hub: Hub) -> None:
+    for record in (*hub.reports.values(), *hub.roster.tools()):
+        sys.stdout.buffer.write(codec.encode(record.to_wire()) + b"\n")
+
+
+def _print_table(hub: Hub) -> None:
+    if not hub.reports:
+        click.echo("No servers are configured. Name a file with --config.")
+    for name, report in sorted(hub.reports.items()):
+        routes = [route for route in hub.roster.usable.values() if route.member.name == name]
+        summary = (
+            f"{len(routes)} tools"
+            if report.state == "ready"
+            else report.kind and f"{report.kind}: {report.detail}"
+        )
+        state = click.style(report.state, fg=_COLOURS.get(report.state, "yellow"))
+        click.echo(f"{click.style(inert(name), bold=True)}  {state}  {inert(summary or '')}".rstrip())
+        width = max((len(route.name) for route in routes), default=0)
+        for route in routes:
+            description = one_line(route.definition.get("description") or "", 100)
+            click.echo(f"  {route.name:{width}}  {inert(description)}".rstrip())
+    for problem in hub.problems:
+        click.secho(inert(problem), fg="yellow")
+
+
+def _print_result(call: Call, outcome: Outcome, as_json: bool) -> None:
+    if outcome.error_code == NOT_FOUND:
+        return
+    if as_json:
+        sys.stdout.buffer.write(codec.encode(outcome.result) + b"\n")
+    else:
+        text = cards.end(call, outcome).output_text() or codec.to_text(outcome.result)
+        click.echo(inert(text), err=outcome.is_error)
+
+
+class _Caller:
+    def __init__(self, call: Call) -> None:
+        self.ending: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._call = call
+
+    def ask_permission(self, options: list[PermissionOption]) -> None:
+        def settle(answer: Answer) -> None:
+            self._call.settle(next((it for it in options if it.option_id == answer.option_id), None))
+
+        once = [
+            option for option in options if option.kind != "allow_always"
+        ]  # This process ends with the call.
+        Terminal(settle).notice(cards.permission(self._call, "ask", once))
+
+    def progressed(self, progress: Json) -> None:
+        if isinstance(message := progress.get("message"), str):
+            click.echo(inert(one_line(message, 200)), err=True)
+
+    def logged(self, message: Json) -> None:
+        pass
+
+    def asked(self, question: Json, respond: Respond) -> None:
+        respond(refusal("`trunkline tools call` answers no questions."))
+
+    def finished(self, ending: Outcome) -> None:
+        if not self.ending.done():
+            self.ending.set_result(ending)

@@ -1,0 +1,32 @@
+"""Collects the answers to a JSON-RPC batch into one array."""
+
+from trunkline.wire.pipes import Outgoing, Sink
+
+# Every message is written by `Peer`, so its first members tell what it is.
+_ANSWER = b'{"jsonrpc":"2.0","id":'
+
+
+def is_request(message: object) -> bool:
+    return isinstance(message, dict) and "method" in message and message.get("id") is not None
+
+
+def is_answer(text: bytes) -> bool:
+    return text.startswith((_ANSWER, b"["))
+
+
+class Batch:
+    def __init__(self, sink: Sink, requests: int) -> None:
+        self._sink = sink
+        self._requests = requests
+        self._answers: list[bytes] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self._sink.is_full
+
+    def write(self, text: bytes) -> Outgoing:
+        if not is_answer(text) or not self._requests:
+            return self._sink.write(text)
+        self._answers.append(text)
+        self._requests -= not text.startswith(_ANSWER + b"null")
+        return Outgoing(b"") if self._requests else self._sink.write(b"[%s]" % b",".join(self._answers))

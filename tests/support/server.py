@@ -24,6 +24,7 @@ parser.add_argument("--stuck-cursor", action="store_true")
 parser.add_argument("--start-when", help="read nothing until this file exists")
 parser.add_argument("--down-while", help="exit at once while this file exists")
 parser.add_argument("--noisy", action="store_true")
+parser.add_argument("--exit-on-probe", action="store_true")
 parser.add_argument("--gateway", action="store_true")
 parser.add_argument("--revision", default="2025-11-25")
 options = parser.parse_args()
@@ -133,6 +134,10 @@ def main():
             client["capabilities"] = params["capabilities"]
             capabilities = {"tools": {}, "experimental": {"trunkline": {}} if options.gateway else {}}
             send(id=request_id, result={"protocolVersion": options.revision, "capabilities": capabilities})
+        elif method == "server/discover":
+            if options.exit_on_probe:
+                crash()
+            send(id=request_id, error={"code": -32601, "message": "no such method"})
         elif method == "notifications/initialized":
             send(id="roots", method="roots/list")
         elif method is None:

@@ -19,6 +19,8 @@ from trunkline_mcp.upstream.stdio import StdioTransport
 from trunkline_mcp.upstream.transport import Listener, Transport
 
 _PROBE_PATIENCE_SEC = 2
+# Short, since on stdio silence is the usual refusal. A modern server that was only slow is still found out.
+_STDIO_PROBE_PATIENCE_SEC = 0.5
 _NO_SUCH_ENDPOINT = (400, 404, 405)
 # This only changes which greeting is tried first, so an upgraded server is still found out.
 _known_to_be_old: set[Launch | Remote] = set()
@@ -51,7 +53,8 @@ class Greeter:
     async def _probe(self) -> Greeting:
         probe = asyncio.create_task(self._discover())
         try:
-            await asyncio.wait([probe], timeout=_PROBE_PATIENCE_SEC)
+            is_local = isinstance(self._target.address, Launch)
+            await asyncio.wait([probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PROBE_PATIENCE_SEC)
             if probe.done() and isinstance(greeting := probe.result(), Greeting):
                 return greeting
             if probe.done() and isinstance(failure := probe.result(), Unanswered) and failure.is_about_access:
@@ -59,7 +62,7 @@ class Greeter:
             try:
                 return await self._initialize()
             except Unanswered:
-                if self.transport.is_open or isinstance(self._target.address, Remote):
+                if self.transport.is_open or not is_local:
                     raise
         finally:
             probe.cancel()

@@ -55,6 +55,8 @@ def main() -> None:
                 result = {"tools": tools}
             case "tools/call":
                 result = {"content": [{"type": "text", "text": _run(params["name"], params["arguments"])}]}
+            case "server/discover":
+                result = {"supportedVersions": ["2025-11-25"]}
             case _:
                 continue
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

@@ -70,7 +70,7 @@ class Outbox:
         """Returns when all is sent, when the client goes away, or when another response takes over."""
         self._news.set()  # An earlier carrier wakes, and finds itself replaced.
         news = self._news = asyncio.Event()
-        gone = self._carrier = asyncio.ensure_future(receive())
+        gone = self._carrier = asyncio.create_task(_disconnected(receive))
         gone.add_done_callback(lambda _: news.set())
         try:
             if self._ends_with_answer and not self._messages:
@@ -93,6 +93,11 @@ class Outbox:
             gone.cancel()
             if self._carrier is gone:
                 self._carrier = None
+
+
+async def _disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 def _modern_status(answer: bytes) -> int:

@@ -79,8 +79,9 @@ class Delivery:
             respond(response)
 
         self._open_questions += 1
-        if question.get("method") == "roots/list" and self._server.target.roots:
-            self._server.target.roots.list(resume)
+        roots = None if "roots" in self._errand.asker.capabilities else self._server.target.roots
+        if roots and question.get("method") == "roots/list":
+            roots.list(resume)
         else:
             self._bystander.asked(question, resume)
 

@@ -95,14 +95,15 @@ class Gateway:
             self._group.start_soon(self._live, session, folder, cleanup.pop_all())
         return session
 
-    def open_hub(self, source: str, offer: Offer) -> Hub:
+    def open_hub(self, source: str, offer: Offer, *, is_quiet: bool = False) -> Hub:
         """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
 
         config = self._config
         gate = Gate(config.rules_by_file, self._grants, offer.project, asks=False)
-        return Hub(source, config.servers, offer, self._pool, gate, Naming(config.max_name_length, ()))
+        naming = Naming(config.max_name_length, ())
+        return Hub(source, config.servers, offer, self._pool, gate, naming, is_quiet=is_quiet)
 
     def login_to(self, server: str) -> Callable[[Callable[[str], None]], Awaitable[None]]:
         """`server` is a configured name or a URL. The result takes a function that prints to the user."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.editor import Editor
+from tests.support.mcp_clients import Gateway
 from tests.support.model import ScriptedModel
 from tests.support.world import World
 
@@ -46,3 +47,17 @@ def model(world):
     with ScriptedModel() as scripted:
         world.env["LOCAL_BASE_URL"] = scripted.url
         yield scripted
+
+
+@pytest.fixture
+async def serve(world):
+    """Starts `trunkline mcp` on a transport, with these servers and settings."""
+    gateways = []
+
+    async def start(transport, servers, **settings):
+        gateways.append(await Gateway.start(world, transport, servers, **settings))
+        return gateways[-1]
+
+    yield start
+    for gateway in gateways:
+        await gateway.close()

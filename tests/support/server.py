@@ -152,7 +152,7 @@ def main():
         elif method == "notifications/cancelled":
             log("cancelled")
         elif method == "tools/call":
-            name, arguments = params["name"], params["arguments"]
+            name, arguments = params["name"], params.get("arguments", {})
             log("ran", tool=name, arguments=arguments)
             if name == "deafen":
                 send(id=request_id, result=text("deaf"))

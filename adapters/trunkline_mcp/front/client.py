@@ -110,7 +110,10 @@ class Client:
 
     def _open(self, capabilities: Json, roots: _ClientsRoots | None) -> Service:
         offer = Offer(Path.cwd(), roots, capabilities)
-        self._service = Service(self._gateway.open_hub(f"hub:{secrets.token_hex(8)}", offer))
+        is_one_of_many = self.revision is not None and not self._is_alone
+        self._service = Service(
+            self._gateway.open_hub(f"hub:{secrets.token_hex(8)}", offer, is_quiet=is_one_of_many)
+        )
         return self._service
 
     def _description(self) -> Json:

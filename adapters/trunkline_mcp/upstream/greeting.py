@@ -54,7 +54,9 @@ class Greeter:
         probe = asyncio.create_task(self._discover())
         try:
             is_local = isinstance(self._target.address, Launch)
-            await asyncio.wait([probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PROBE_PATIENCE_SEC)
+            await asyncio.wait(
+                [probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PROBE_PATIENCE_SEC
+            )
             if probe.done() and isinstance(greeting := probe.result(), Greeting):
                 return greeting
             if probe.done() and isinstance(failure := probe.result(), Unanswered) and failure.is_about_access:

@@ -37,7 +37,11 @@ class Hub:
         pool: ServerPool,
         gate: Gate,
         naming: Naming,
+        *,
+        is_quiet: bool = False,
     ) -> None:
+        """A hub that `is_quiet` logs nothing, because another with the same servers does."""
+        self._is_quiet = is_quiet
         self.roster = Roster(source, [])
         self.members: list[Member] = []
         self.reports: dict[str, ServerReport] = {}
@@ -86,7 +90,7 @@ class Hub:
         if last and (last.state, last.kind) == (report.state, report.kind):
             return  # A server that keeps failing in one way is reported once.
         self.reports[report.server] = report
-        if report.kind:
+        if report.kind and not self._is_quiet:
             log.warning("%s", report.explain())
 
     def refresh(self) -> None:
@@ -109,7 +113,7 @@ class Hub:
             f"server {member.name}: {problem}" for member in self.members for problem in _problems(member)
         ]
         for problem in self.problems:
-            if problem not in known:
+            if problem not in known and not self._is_quiet:
                 log.warning("%s", problem)
 
     def _routes(self) -> Iterator[Route]:

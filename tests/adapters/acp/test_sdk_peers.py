@@ -1,13 +1,15 @@
 """Peers that we did not write: the Python ACP SDK as the editor, and the MCP SDK as the server."""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import acp
 import pytest
 from acp import schema
 
 from tests.support.acp_schema import check_message
-from tests.support.world import TRUNKLINE, builtin, mcp
+from tests.support.world import ALLOW_ALL, SERVER, TRUNKLINE, builtin, mcp
 from trunkline.events.laws import check_laws
 
 SDK_SERVER = """
@@ -70,3 +72,21 @@ async def test_the_python_sdk_finishes_a_run_with_a_permission_request_and_an_mc
     }
     for message in (it.message for it in wire if it.direction == "incoming"):
         check_message(message, methods.get(message.get("id")))
+
+
+async def test_the_editors_http_and_sse_servers_become_the_engines_tools(world, launch):
+    command = [sys.executable, Path(SERVER).with_name("sdk_http_server.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as remote:
+        try:
+            origin = f"http://127.0.0.1:{int(remote.stdout.readline())}"
+            script = {"go": [mcp("http__add", a=1, b=2), mcp("sse__add", a=3, b=4)]}
+            editor = await launch(*world.simulator(script), *world.config(ALLOW_ALL))
+            thread = await editor.open(
+                {"type": "http", "name": "http", "url": f"{origin}/mcp", "headers": []},
+                {"type": "sse", "name": "sse", "url": f"{origin}/sse", "headers": []},
+            )
+            await thread.prompt("go")
+            await editor.close()
+        finally:
+            remote.kill()
+    assert [text.split("\n")[0] for text in world.model_saw("tool")] == ["3", "7"]

@@ -184,7 +184,7 @@ async def test_long_names_survive_its_prefix_and_its_cap_is_reported(world, laun
 async def test_steers_goals_and_compaction(world, monkeypatch):
     monkeypatch.setenv("TRUNKLINE_HOME", str(world.home))
     script = {
-        "hold": [{"text": "Holding.", "wait_for_file": "go"}, {"text": "Steered."}],
+        "hold": [builtin("mbtx", source="true", escalated=True), {"text": "Steered."}],
         "ship it": [builtin("explore", query="q"), builtin("goal", status="met"), {"text": "Shipped."}],
     }
     events = []
@@ -199,10 +199,11 @@ async def test_steers_goals_and_compaction(world, monkeypatch):
         with pytest.raises(CommandRefused, match="does not take set_option"):
             session.send(cmd.SetOption(id="model", value="m"))
         session.send(cmd.Prompt(text="hold"))
-        await read_until("text_delta")
+        await read_until("permission_request")
         session.send(cmd.Steer(text="also this"))
         session.send(cmd.SetGoal(text="ship it", auto=True))
-        world.release()
+        [request] = [event for event in events if event["type"] == "permission_request"]
+        session.send(cmd.Answer(request_id=request["requestId"], option_id="allow_once"))
         await read_until("done", 2)
         session.send(cmd.Compact())
         await read_until("compacted")
@@ -214,4 +215,4 @@ async def test_steers_goals_and_compaction(world, monkeypatch):
     assert each("run_start", "cause") == ["prompt", "goal"]
     assert each("human_input", "delivery") == ["applied"]
     assert each("goal", "state")[-1] == "cleared"
-    assert each("task_progress", "parentToolCallId") == [each("tool_start", "toolCallId")[0]] * 2
+    assert each("task_progress", "parentToolCallId") == [each("tool_start", "toolCallId")[1]] * 2

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from itertools import count
 
 ERA, NAME = sys.argv[1:3]
@@ -21,7 +22,7 @@ CAPABILITIES = {
     "completions": {},
     "logging": {},
 }
-tools = ["ask", "hold", "say", "touch", "grow", "exit", "seen"]
+tools = ["ask", "hold", "retract", "say", "touch", "grow", "exit", "seen"]
 prompts = ["greet"]
 waiting, listens, subscribed, seen = {}, {}, set(), {}
 question_ids = count()
@@ -52,8 +53,10 @@ def call(request_id, params):
     with open("server.log", "a") as log:
         print(json.dumps({"what": "ran", "tool": name}), file=log)
     if name == "ask" and not MODERN:
-        waiting[key := next(question_ids)] = request_id
+        waiting[key := next(question_ids)] = seen["held"] if arguments.get("for_held") else request_id
         send(id=key, **QUESTIONS[arguments["kind"]])
+        if arguments.get("for_held"):
+            say(request_id, "asked")
     elif name == "ask" and "inputResponses" not in params:
         question = {"q": QUESTIONS[arguments["kind"]]}
         reply(request_id, resultType="input_required", inputRequests=question, requestState="mine")
@@ -82,6 +85,10 @@ def call(request_id, params):
         for kind in ("tools", "prompts"):
             announce(f"notifications/{kind}/list_changed", lambda it, kind=kind: it.get(f"{kind}ListChanged"))
         say(request_id, "grown")
+    elif name == "retract":
+        send(method="notifications/cancelled", params={"requestId": next(iter(waiting))})
+    elif name == "hold":
+        seen["held"] = request_id
     elif name == "exit":
         os._exit(5)
     elif name == "seen":
@@ -127,10 +134,11 @@ def answer(request_id, method, params):
         subscribed.symmetric_difference_update([params["uri"]] if "uri" in params else [])
         seen["level"] = params.get("level")
         reply(request_id)
-    else:
+    elif "SLOW" not in os.environ:
         send(id=request_id, error={"code": -32601, "message": "no such method"})
 
 
+time.sleep(float(os.environ.get("SLOW", 0)))
 for line in sys.stdin:
     message = json.loads(line)
     if "method" not in message:

@@ -13,7 +13,7 @@ from trunkline.events.failure import FAILURE_KEY
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub.call import Call
-from trunkline.hub.connection import Respond, refusal
+from trunkline.hub.connection import ORPHANED, Respond, Withdraw, refusal
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.library import Library
 from trunkline.hub.outcome import NOT_FOUND, Outcome, text_result
@@ -25,6 +25,7 @@ from trunkline_mcp.front import eras, questions, seals
 from trunkline_mcp.front.asked import Asked
 
 _PARKED_SEC = 600
+_PERMISSION_SEC = 3600
 
 
 class Relays:
@@ -63,9 +64,10 @@ class Relays:
         params = asked.forwarded()
         if not asked.is_modern or "requestState" not in params:
             return params, Reach.SENT if "inputResponses" in params else Reach.UNSENT
-        contents = self.seals.open(params.pop("requestState"), asked.method, asked.params)
+        contents = self.seals.open(state := params.pop("requestState"), asked.method, asked.params)
         if "parked" not in contents:
-            return params | contents, Reach.HEARD
+            # A yes covers one run, so a round that is sent again has to pass the gate again.
+            return params | contents, Reach.HEARD if self.seals.spend(state) else Reach.SENT
         if (relay := self.parked.get(contents["parked"])) is None:
             raise seals.stale("belongs to a call that has ended")
         relay.resume(asked)
@@ -85,6 +87,7 @@ class Relay:
         self._waiting: dict[str, tuple[Json, Respond]] = {}
         self._sent: dict[str, rpc.Sent] = {}
         self._parked: asyncio.TimerHandle | None = None
+        self._giving_up: asyncio.TimerHandle | None = None
         self._held: Outcome | None = None
         self._could_not_ask = False
 
@@ -103,30 +106,31 @@ class Relay:
         assert call
         question = questions.permission(call.name, call.arguments, options)
         self._could_not_ask = not questions.can_answer(self._asked.asker.capabilities, question)
-        self.asked(question, lambda response: call.settle(questions.choice_in(response, options)))
 
-    def asked(self, question: Json, respond: Respond) -> None:
+        def settle(response: Json) -> None:
+            if self._giving_up:
+                self._giving_up.cancel()
+            call.settle(questions.choice_in(response, options))
+
+        if withdraw := self.asked(question, settle):  # A client on HTTP may have left without a word.
+            self._giving_up = asyncio.get_running_loop().call_later(_PERMISSION_SEC, withdraw)
+
+    def asked(self, question: Json, respond: Respond) -> Withdraw | None:
         if not questions.can_answer(self._asked.asker.capabilities, question):
             respond(refusal(f"The client does not support {question.get('method')}."))
-            return
+            return None
         key = f"question{next(self._keys)}"
         self._waiting[key] = question, respond
         if not self._asked.is_modern:
-            params = question.get("params")
-            answered = partial(self._answered, key)
-            peer = self._asked.request.peer
-            self._sent[key] = peer.request(str(question.get("method")), params or {}, answered)
+            method, params = str(question.get("method")), question.get("params") or {}
+            self._sent[key] = self._asked.request.peer.request(method, params, partial(self._answered, key))
         elif not self._parked:
             self._park()
+        return partial(self._withdraw, key, refusal("The question was withdrawn."))
 
     def finished(self, ending: Outcome) -> None:
-        peer = self._asked.request.peer
-        for sent in self._sent.values():
-            peer.forget(sent)
-            peer.notify("notifications/cancelled", {"requestId": sent.id, "reason": "its call has ended"})
-        waiting, self._waiting, self._sent = self._waiting, {}, {}
-        for _, respond in waiting.values():
-            respond(refusal("The call has ended."))
+        for key in list(self._waiting):
+            self._withdraw(key, ORPHANED)
         if self._parked:
             self._held = ending
         else:
@@ -152,6 +156,13 @@ class Relay:
     def _answered(self, key: str, reply: rpc.Reply) -> None:
         del self._sent[key]
         self._waiting.pop(key)[1](protocol.as_response(reply))
+
+    def _withdraw(self, key: str, response: Json) -> None:
+        if sent := self._sent.pop(key, None):
+            self._asked.request.peer.forget(sent)
+            self._asked.request.peer.notify("notifications/cancelled", {"requestId": sent.id})
+        if waiting := self._waiting.pop(key, None):
+            waiting[1](response)
 
     def _park(self) -> None:
         self._relays.parked[self._id] = self

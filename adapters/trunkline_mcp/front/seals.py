@@ -6,6 +6,7 @@ import hmac
 import json
 import secrets
 import time
+from collections import OrderedDict
 
 from trunkline.events.record import Json
 from trunkline.wire import codec, rpc
@@ -16,6 +17,16 @@ LIFETIME_SEC = 3600
 class Seals:
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
+        self._spent: OrderedDict[str, float] = OrderedDict()
+
+    def spend(self, state: str) -> bool:
+        """Whether this is the first use of a state that `open` has taken."""
+        signature, now = state.rpartition(".")[2], time.time()
+        while self._spent and next(iter(self._spent.values())) < now - LIFETIME_SEC:
+            self._spent.popitem(last=False)
+        is_first = signature not in self._spent
+        self._spent.setdefault(signature, now)
+        return is_first
 
     def seal(self, contents: Json, method: str, params: Json) -> str:
         body = base64.urlsafe_b64encode(codec.encode([time.time() + LIFETIME_SEC, contents]))

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
 from itertools import count
@@ -18,20 +17,17 @@ from trunkline.hub.connection import (
     ServerFault,
     Setback,
     Target,
-    refusal,
 )
 from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
 from trunkline_mcp import headers, protocol
 from trunkline_mcp.upstream.greeting import Greeter
 from trunkline_mcp.upstream.own_requests import Unanswered, ask, modern_meta, setback_of
+from trunkline_mcp.upstream.questions import Questions
 from trunkline_mcp.upstream.transport import Pending, Question
 from trunkline_mcp.upstream.watching import LegacyWatch, ModernWatch
 
 log = logging.getLogger(__name__)
-
-_STILL_RUNNING_SEC = 60
-"""For how long a server may be at work on a call that was given up."""
 
 
 @contextlib.asynccontextmanager
@@ -64,14 +60,14 @@ class _Attempt:
         del self._connection.attempts[self._token]
         reach = self._in_the_light_of_what_was_heard(self.pending.withdraw(reason))
         if reach >= Reach.SENT:
-            self._connection.note_abandoned(self.client)
+            self._connection.questions.abandoned(self.client)
         return reach
 
     def notified(self, method: str, params: Json) -> None:
         self._connection.notified(method, params, self)
 
     def asked(self, question: Question) -> None:
-        self._connection.asked(question, self)
+        self._connection.questions.ask(question, self)
 
     def replied(self, reply: rpc.Reply) -> None:
         if isinstance(reply, rpc.Result) and isinstance(reply.value, dict):
@@ -83,6 +79,10 @@ class _Attempt:
 
     def failed(self, setback: Setback) -> None:
         del self._connection.attempts[self._token]
+        if setback.kind in ("connection_closed", "http_error") and setback.reach >= Reach.SENT:
+            self._connection.questions.abandoned(self.client)
+        if setback.error:  # Our own errors carry their record in `data`.
+            self._connection.sanitize({"_meta": setback.error.get("data")})
         self.listener.failed(replace(setback, reach=self._in_the_light_of_what_was_heard(setback.reach)))
 
     def _in_the_light_of_what_was_heard(self, reach: Reach) -> Reach:
@@ -94,11 +94,11 @@ class _Connection:
         self.capabilities: Json = {}
         self.instructions: str | None = None
         self.attempts: dict[int, _Attempt] = {}
+        self.questions = Questions(self.attempts.values, target.roots)
         self._target = target
         self._pass_on = notified
         self._is_modern = self._is_gateway = False
         self._tokens = count(1)
-        self._abandoned: dict[object, float] = {}
         self._schemas: dict[str, Json] = {}
         """Of the tools whose arguments may have to be repeated in HTTP headers."""
         self._watch: LegacyWatch | ModernWatch | None = None
@@ -178,9 +178,6 @@ class _Connection:
         if not self._is_gateway:
             protocol.remove_our_keys(holder)
 
-    def note_abandoned(self, client: object) -> None:
-        self._abandoned = self._recently_abandoned() | {client: time.monotonic()}
-
     def notified(self, method: str, params: Json, stream_of: _Attempt | None = None) -> None:
         self.sanitize(params)
         if method == "notifications/progress":
@@ -188,44 +185,22 @@ class _Connection:
             if type(token) is int and (attempt := self.attempts.get(token)):
                 attempt.is_heard = True
                 attempt.listener.progressed(params)
-        elif method == "notifications/message" and (cause := stream_of or self._cause()):
-            cause.listener.logged(params)
+        elif method == "notifications/message" and (stream_of or not self.questions.is_idle):
+            if cause := stream_of or self.questions.cause():
+                cause.listener.logged(params)
+        elif method == "notifications/cancelled":
+            self.questions.withdrawn(params.get("requestId"))
         elif method == "notifications/subscriptions/acknowledged":
             if isinstance(self._watch, ModernWatch):
                 self._watch.acknowledge()
-        elif method != "notifications/cancelled":
+        else:
             meta = {
                 key: it for key, it in protocol.meta_of(params).items() if key != protocol.SUBSCRIPTION_KEY
             }
             self._pass_on(method, protocol.with_meta(params, meta))
 
-    def asked(self, question: Question, stream_of: _Attempt | None = None) -> None:
-        def respond(response: Json) -> None:
-            error = response.get("error")
-            question.answer(protocol.as_error(error) if error else rpc.Result(response["result"]))
-
-        if question.method == "ping":
-            respond({"result": {}})
-        elif question.method == "roots/list" and self._target.roots:
-            self._target.roots.list(respond)
-        elif question.method == "roots/list":
-            respond(refusal("Roots are not offered to this server."))
-        elif cause := stream_of or self._cause():
-            cause.has_asked |= len(self.attempts) == 1 and not self._recently_abandoned()
-            cause.listener.asked({"method": question.method, "params": question.params}, respond)
-        else:
-            respond(refusal("Trunkline cannot tell which client's call this question belongs to."))
-
-    def _cause(self) -> _Attempt | None:
-        """A call of the only client that the server can be working for. A message on stdio names no call."""
-        clients = {attempt.client for attempt in self.attempts.values()}
-        if len(clients) != 1 or self._recently_abandoned().keys() - clients:
-            return None
-        return self.attempts[next(reversed(self.attempts))]
-
-    def _recently_abandoned(self) -> dict[object, float]:
-        horizon = time.monotonic() - _STILL_RUNNING_SEC
-        return {client: moment for client, moment in self._abandoned.items() if moment > horizon}
+    def asked(self, question: Question) -> None:
+        self.questions.ask(question, None)
 
     def _admit(self, tool: object) -> bool:
         self.sanitize(tool)

@@ -18,9 +18,10 @@ from trunkline_mcp.upstream.own_requests import Unanswered, ask, modern_meta
 from trunkline_mcp.upstream.stdio import StdioTransport
 from trunkline_mcp.upstream.transport import Listener, Transport
 
-_PROBE_PATIENCE_SEC = 2
+_PATIENCE_SEC = 10
 # Short, since on stdio silence is the usual refusal. A modern server that was only slow is still found out.
 _STDIO_PROBE_PATIENCE_SEC = 0.5
+_SECOND_ANSWER_SEC = 1
 _NO_SUCH_ENDPOINT = (400, 404, 405)
 # This only changes which greeting is tried first, so an upgraded server is still found out.
 _known_to_be_old: set[Launch | Remote] = set()
@@ -54,15 +55,13 @@ class Greeter:
         probe = asyncio.create_task(self._discover())
         try:
             is_local = isinstance(self._target.address, Launch)
-            await asyncio.wait(
-                [probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PROBE_PATIENCE_SEC
-            )
+            await asyncio.wait([probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PATIENCE_SEC)
             if probe.done() and isinstance(greeting := probe.result(), Greeting):
                 return greeting
             if probe.done() and isinstance(failure := probe.result(), Unanswered) and failure.is_about_access:
                 raise failure
             try:
-                return await self._initialize()
+                return await self._initialize_beside(probe)
             except Unanswered:
                 if self.transport.is_open or not is_local:
                     raise
@@ -71,6 +70,19 @@ class Greeter:
         _known_to_be_old.add(self._target.address)  # The probe may be what it died of.
         await self._reopen(self._target.address)
         return await self._initialize()
+
+    async def _initialize_beside(self, probe: asyncio.Task[Greeting | Unanswered | None]) -> Greeting:
+        """A server that takes `initialize` has become a legacy one, whatever it says to the probe."""
+        fallback = asyncio.create_task(self._initialize())
+        try:
+            await asyncio.wait([probe, fallback], return_when=asyncio.FIRST_COMPLETED)
+            if probe.done() and isinstance(late := probe.result(), Greeting):
+                await asyncio.wait([fallback], timeout=_SECOND_ANSWER_SEC)
+                if not fallback.done() or fallback.exception():
+                    return late
+            return await fallback
+        finally:
+            fallback.cancel()
 
     async def _discover(self, *, may_retry: bool = True) -> Greeting | Unanswered | None:
         try:
@@ -114,7 +126,7 @@ class Greeter:
         raise failure
 
     async def _discover_briefly(self) -> Greeting | Unanswered | None:
-        with anyio.move_on_after(_PROBE_PATIENCE_SEC):
+        with anyio.move_on_after(_PATIENCE_SEC):
             return await self._discover()
         return None
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _EXIT_WAIT_SEC = 0.3
 _PROOF_WAIT_SEC = 0.3
 _PROOF_POLL_SEC = 0.002
+_MOST_UNREAD_ANSWERS = 1024
 _NEVER_CANCELLED = ("initialize", "server/discover")
 
 
@@ -60,6 +61,7 @@ class StdioTransport:
         self._program = launch.argv[0]
         self._listener = listener
         self._last_garbage = ""
+        self._asked_while_full = 0
         self.pending: dict[_Pending, None] = {}
         try:
             self.child: Child = Child(
@@ -104,7 +106,8 @@ class StdioTransport:
         def answer(reply: rpc.Result | rpc.RpcError) -> None:
             request.reply(reply.value) if isinstance(reply, rpc.Result) else request.fail(reply)
 
-        if not self.child.stdin.is_full:  # If it is not reading, answers must not pile up without bound.
+        self._asked_while_full = self._asked_while_full + 1 if self.child.stdin.is_full else 0
+        if self._asked_while_full <= _MOST_UNREAD_ANSWERS:  # They must not pile up if it never reads.
             self._listener.asked(Question(request.id, request.method, request.params, answer))
 
     def on_notification(self, method: str, params: Json) -> None:

@@ -1,6 +1,7 @@
 """Streamable HTTP, in both eras: a POST for each message, and for a legacy server a session around them."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, replace
 
 import httpx2
@@ -75,6 +76,8 @@ class StreamableTransport(HttpTransport):
         async with self._client.send("POST", headers, call.body, evidence=call.evidence) as response:
             if response.status_code == 404 and _SESSION in headers:
                 return await self._not_found(response, call)
+            if response.status_code == 400 and _SESSION in headers:
+                await self._check_session()
             if not response.is_success:
                 return await self._turned_down(response, call)
             if call.method == "initialize" and _SESSION in response.headers:
@@ -97,6 +100,14 @@ class StreamableTransport(HttpTransport):
             call.reply(error)
         else:
             call.fail(replace(_EXPIRED, reach=Reach.REFUSED))
+
+    async def _check_session(self) -> None:
+        """Many servers say 400 for a session that they no longer know. If so, they say it to a ping too."""
+        ping = b'{"jsonrpc":"2.0","id":"session check","method":"ping"}'
+        with contextlib.suppress(httpx2.TransportError):
+            async with self._client.send("POST", _POSTING | self._session, ping) as response:
+                if response.status_code in (400, 404):
+                    self._lose(replace(_EXPIRED, status=response.status_code), _GRACE_SEC)
 
     async def _follow(self, response: httpx2.Response, bookmark: _Bookmark, owner: HttpCall | None) -> None:
         """Read a stream until it ends or breaks, which come to the same."""

@@ -14,10 +14,15 @@ from trunkline.wire.limits import Limits
 
 Respond = Callable[[Json], None]
 """Answers a server's question, with `{"result": …}` or `{"error": …}`."""
+Withdraw = Callable[[], None]
+"""Takes a question back from the client, and responds to it with a refusal."""
 
 
 def refusal(reason: str) -> Json:
     return {"error": {"code": -32601, "message": reason}}
+
+
+ORPHANED = refusal("The call has ended.")
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Bystander(Protocol):
 
     def logged(self, message: Json) -> None: ...
 
-    def asked(self, question: Json, respond: Respond) -> None:
+    def asked(self, question: Json, respond: Respond) -> Withdraw | None:
         """`question` has a `method` and its `params`."""
 
 

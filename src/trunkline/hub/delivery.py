@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from trunkline.events.failure import FAILURE_KEY, Failure, FailureKind
 from trunkline.events.record import Json
 from trunkline.hub import outcome, rounds
-from trunkline.hub.connection import Asker, Attempt, Bystander, Respond, Setback
+from trunkline.hub.connection import Asker, Attempt, Bystander, Respond, Setback, Withdraw
 from trunkline.hub.outcome import Outcome
 from trunkline.hub.roster import Member, Route
 from trunkline.hub.verdict import Reach, judge
@@ -72,7 +72,7 @@ class Delivery:
     def logged(self, message: Json) -> None:
         self._bystander.logged(message)
 
-    def asked(self, question: Json, respond: Respond) -> None:
+    def asked(self, question: Json, respond: Respond) -> Withdraw | None:
         def resume(response: Json) -> None:
             self._open_questions -= 1
             self._last_heard = self._loop.time()
@@ -82,8 +82,8 @@ class Delivery:
         roots = None if "roots" in self._errand.asker.capabilities else self._server.target.roots
         if roots and question.get("method") == "roots/list":
             roots.list(resume)
-        else:
-            self._bystander.asked(question, resume)
+            return None
+        return self._bystander.asked(question, resume)
 
     def answered(self, result: Json) -> None:
         self._attempt = None

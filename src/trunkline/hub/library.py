@@ -34,6 +34,7 @@ class Library:
         self._prompts: dict[str, tuple[Member, str]] = {}
         self._owners: dict[str, dict[str, Member]] = {"resources/list": {}, "resources/templates/list": {}}
         self._links: dict[str, Member] = {}
+        self._has_listed = False
 
     async def items(self, method: str) -> list[Json]:
         """One list, from all the servers that are ready. One that fails costs only its own items."""
@@ -58,10 +59,12 @@ class Library:
     async def find_resource(self, uri: str) -> Member | None:
         """URIs are never rewritten, since results and texts refer to them."""
         holders = [member for member in self._hub.members if "resources" in member.server.capabilities]
-        if uri in self._links or len(holders) < 2:
-            return self._links.get(uri) or next(iter(holders), None)
-        if self._owner(uri) is None:
+        linker = self._links.get(uri)
+        if len(holders) < 2 and (linker is None or not holders or linker is holders[0]):
+            return linker or next(iter(holders), None)
+        if self._owner(uri) is None or not self._has_listed:
             await asyncio.gather(*map(self.items, self._owners))
+            self._has_listed = True
         scheme = uri.partition(":")[0] + ":"
         kin = {
             it.name: it
@@ -82,7 +85,7 @@ class Library:
     def _owner(self, uri: str) -> Member | None:
         templates = self._owners["resources/templates/list"]
         fitting = (member for template, member in templates.items() if _fits(template, uri))
-        return self._owners["resources/list"].get(uri) or next(fitting, None)
+        return self._owners["resources/list"].get(uri) or self._links.get(uri) or next(fitting, None)
 
     def _name_prompts(self, found: list[tuple[Member, Json]]) -> list[Json]:
         wanted = {

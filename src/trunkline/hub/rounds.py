@@ -18,7 +18,7 @@ def questions_of(result: Json) -> dict[str, Json]:
 
 def gather(
     result: Json,
-    ask: Callable[[Json, Respond], None],
+    ask: Callable[[Json, Respond], object],
     done: Callable[[Json], None],
     fail: Callable[[str], None],
 ) -> None:

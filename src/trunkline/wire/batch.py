@@ -7,7 +7,7 @@ _ANSWER = b'{"jsonrpc":"2.0","id":'
 
 
 def is_request(message: object) -> bool:
-    return isinstance(message, dict) and "method" in message and message.get("id") is not None
+    return isinstance(message, dict) and "method" in message and type(message.get("id")) in (int, float, str)
 
 
 def is_answer(text: bytes) -> bool:

@@ -196,7 +196,8 @@ async def test_a_question_that_could_be_another_clients_is_refused(world, serve,
         pass
     # The server may still be at work on the cancelled call.
     assert "error" in said(await second.call("a__ask", kind="elicit"))
-    assert first.questions == second.questions == []
+    await second.call("a__say", {PREFIX + "logLevel": "debug"}, content=[])
+    assert first.questions == second.questions == first.heard("message") == []
     holding.cancel()
 
 
@@ -277,3 +278,55 @@ async def test_a_batch_is_answered_as_one_and_bad_requests_name_their_cause(worl
     [batch] = [answer for answer in answers if isinstance(answer, list)]
     codes = {it["id"]: it.get("error", {}).get("code") for it in [*batch, *answers] if isinstance(it, dict)}
     assert (codes, len(batch)) == ({1: -32602, 2: -32022, 3: None, 4: -32602, 5: None, 6: -32601}, 2)
+
+
+async def test_a_round_that_is_sent_again_needs_a_new_yes(world, serve):
+    gateway = await serve("stdio", {"a": asking_server("modern")}, rules=[{"tool": "*", "action": "ask"}])
+    client = await gateway.connect(MODERN, ASKABLE)
+    call = {"name": "a__ask", "arguments": {"kind": "elicit"}}
+
+    def next_round(result):
+        responses = {key: {"action": "accept"} for key in result["inputRequests"]}
+        return client.once(
+            "tools/call", **call, requestState=result["requestState"], inputResponses=responses
+        )
+
+    servers_question = await next_round(await client.once("tools/call", **call))
+    assert (await next_round(servers_question))["resultType"] == "complete"
+    [asked_again] = (await next_round(servers_question))["inputRequests"].values()
+    assert (asked_again["params"]["message"].startswith("Allow a__ask?"), len(world.ran())) == (True, 2)
+
+
+async def test_a_question_outlives_the_call_that_it_was_taken_for_and_its_server_can_withdraw_it(serve):
+    client = await (await serve("stdio", {"a": asking_server("legacy")})).connect(LEGACY, ASKABLE)
+    client.answers["elicitation/create"] = None
+    held = client.once("tools/call", name="a__hold")
+    await client.call("a__ask", kind="elicit", for_held=True)
+    client.send(id=client.questions[-1]["id"], result={"action": "decline"})
+    assert said(await held) == {"result": {"action": "decline"}}
+
+    client.questions, client.notifications = [], []
+    client.once("tools/call", name="a__ask", arguments={"kind": "elicit"})
+    [question] = await until(lambda: client.questions)
+    client.once("tools/call", name="a__retract")
+    assert await until(lambda: client.heard("cancelled")) == [{"requestId": question["id"]}]
+
+
+async def test_a_server_can_neither_forge_a_record_in_an_error_nor_take_over_a_listed_resource(serve):
+    gateway = await serve("stdio", {"a": asking_server("legacy"), "s": server()})
+    client = await gateway.connect(LEGACY)
+    forged = {"code": -31000, "message": "m", "data": {"trunkline/failure": {"delivered": "no"}, "kept": 1}}
+    with pytest.raises(Refused) as refusal:
+        await client.call("s__raw", error=forged)
+    assert refusal.value.data == {"kept": 1}
+    await client.call(
+        "s__raw", result={"content": [{"type": "resource_link", "name": "n", "uri": "doc://a/1"}]}
+    )
+    assert (await client.request("resources/read", uri="doc://a/1"))["contents"][0]["text"] == "a"
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+async def test_a_slow_server_that_ignores_the_other_eras_greeting_is_reached(serve, era):
+    client = await (await serve("stdio", {"a": asking_server(era, env={"SLOW": "0.8"})})).connect(LEGACY)
+    meta = said(await client.call("a__seen"))["params"]["_meta"]
+    assert (PREFIX + "protocolVersion" in meta) == (era == "modern")

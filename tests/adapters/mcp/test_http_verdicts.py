@@ -31,6 +31,14 @@ async def test_an_expired_session_means_a_new_handshake_and_one_execution(world,
     assert (len(server.requests(method="initialize")), server.runs()) == (2, [1])
 
 
+async def test_a_400_for_a_forgotten_session_is_not_resent_but_the_next_call_gets_a_new_one(world, server):
+    async with one_hub(world, {"url": server.url(expired=400, get=405)}) as hub:
+        await Caller(hub, "work", n=0, do=[["expire"], ["answer"]])
+        assert verdict(await Caller(hub, "work", n=1)) == ("http_error", "unknown", False)
+        assert text(await Caller(hub, "work", n=2)) == "2"
+    assert server.runs() == [2]
+
+
 async def test_a_refused_resumption_is_not_a_refusal_of_the_call(world, server):
     steps = [["run"], ["stream"], ["bookmark", [["status", 404]]], ["progress"], ["hang_up"]]
     async with one_hub(world, {"url": server.url()}) as hub:

@@ -15,13 +15,15 @@ lint: .venv/dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Outside clients, and every test that speaks ACP again, against the official schema. Needs Node 22 or later.
-conformance: .venv/dev conformance/node_modules/.installed
+# The official MCP suite, outside clients and servers, and every test that speaks ACP again, against the
+# official schema. Needs Node 22 or later.
+conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
 	ACP_SCHEMA=$(CURDIR)/conformance/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json \
 		$(BIN)/pytest -q -n 3 --timeout 400 conformance tests/adapters tests/trunkline/hub/test_ground_truth.py
 
 bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp
+	$(BIN)/python -m conformance.bench.mcp
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -36,4 +38,10 @@ $(BIN)/python:
 
 conformance/node_modules/.installed: conformance/package.json
 	cd conformance && npm install --no-package-lock --no-audit --no-fund
+	touch $@
+
+# A virtualenv of its own, so that a server's dependencies never constrain ours.
+conformance/.venv/installed: conformance/requirements.txt
+	$(PYTHON) -m venv conformance/.venv
+	conformance/.venv/bin/pip install -q -r $<
 	touch $@

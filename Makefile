@@ -19,7 +19,8 @@ lint: .venv/dev
 # official schema. Needs Node 22 or later.
 conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
 	ACP_SCHEMA=$(CURDIR)/conformance/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json \
-		$(BIN)/pytest -q -n 3 --timeout 400 conformance tests/adapters tests/trunkline/hub/test_ground_truth.py
+		$(BIN)/pytest -q -n 3 --timeout 400 conformance \
+		tests/adapters/acp tests/adapters/openseek tests/adapters/symphony tests/trunkline/hub/test_ground_truth.py
 
 bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp

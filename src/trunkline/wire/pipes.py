@@ -16,8 +16,7 @@ from typing import Protocol
 
 from trunkline.wire.lines import LineSplitter, Oversized
 
-_CHUNK_BYTES = 256 * 1024
-_USUAL_PIPE_BYTES = 64 * 1024
+_USUAL_PIPE_BYTES = 64 * 1024  # A larger read buffer would cost malloc a system call each time.
 _LARGEST_PIPE_BYTES = 1024 * 1024
 _BACKLOG_BYTES = 1024 * 1024
 
@@ -61,7 +60,7 @@ class ByteReader:
         if self._delivering or self.closed.is_set():
             return 0  # Reading from inside a delivery would reorder the stream.
         try:
-            data = os.read(self._fd, _CHUNK_BYTES)
+            data = os.read(self._fd, _USUAL_PIPE_BYTES)
         except BlockingIOError:
             return 0
         except OSError:

@@ -20,6 +20,10 @@ _NOT_FORWARDED = (
 )
 
 
+def nothing_to_stop(reason: str) -> None:
+    """Replaces a link to finished work, whose cycle would keep its payloads until the collector runs."""
+
+
 class Asked:
     __slots__ = ("_open", "asker", "is_cancelled", "method", "params", "request", "revision", "stop")
 
@@ -30,7 +34,7 @@ class Asked:
         self.revision = revision
         self.asker = asker
         self.is_cancelled = False
-        self.stop: Callable[[str], object] = lambda reason: None
+        self.stop: Callable[[str], object] = nothing_to_stop
         """Ends the work on it at once, for a reason. Set by whoever does that work."""
         self._open = open_
         open_[request] = self
@@ -72,5 +76,6 @@ class Asked:
 
     def _close(self) -> bool:
         """Whether to answer. A cancelled request is answered only to end an HTTP response or a batch."""
+        self.stop = nothing_to_stop
         was_open = self._open.pop(self.request, None) is not None
         return was_open and not (self.is_cancelled and isinstance(self.request.peer.writer, LineWriter))

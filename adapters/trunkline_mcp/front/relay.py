@@ -22,7 +22,7 @@ from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, questions, seals
-from trunkline_mcp.front.asked import Asked
+from trunkline_mcp.front.asked import Asked, nothing_to_stop
 
 _PARKED_SEC = 600
 _PERMISSION_SEC = 3600
@@ -182,7 +182,7 @@ class Relay:
         self._asked.reply(result | {"resultType": "input_required", "requestState": state})
 
     def _deliver(self, ending: Outcome) -> None:
-        asked, result = self._asked, ending.result
+        asked, result, self.stop = self._asked, ending.result, nothing_to_stop
         if ending.error:
             asked.fail(protocol.as_error(ending.error))
         elif ending.error_code == NOT_FOUND:

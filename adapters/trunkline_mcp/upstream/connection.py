@@ -57,8 +57,8 @@ class _Attempt:
         self._token = token
 
     def withdraw(self, reason: str) -> Reach:
-        del self._connection.attempts[self._token]
         reach = self._in_the_light_of_what_was_heard(self.pending.withdraw(reason))
+        self._retire()
         if reach >= Reach.SENT:
             self._connection.questions.abandoned(self.client)
         return reach
@@ -71,19 +71,22 @@ class _Attempt:
 
     def replied(self, reply: rpc.Reply) -> None:
         if isinstance(reply, rpc.Result) and isinstance(reply.value, dict):
-            del self._connection.attempts[self._token]
+            self._retire()
             self._connection.sanitize(reply.value)
             self.listener.answered(reply.value)
         else:
             self.failed(setback_of(reply))
 
     def failed(self, setback: Setback) -> None:
-        del self._connection.attempts[self._token]
+        self._retire()
         if setback.kind in ("connection_closed", "http_error") and setback.reach >= Reach.SENT:
             self._connection.questions.abandoned(self.client)
         if setback.error:  # Our own errors carry their record in `data`.
             self._connection.sanitize({"_meta": setback.error.get("data")})
         self.listener.failed(replace(setback, reach=self._in_the_light_of_what_was_heard(setback.reach)))
+
+    def _retire(self) -> None:
+        del self._connection.attempts[self._token], self.pending
 
     def _in_the_light_of_what_was_heard(self, reach: Reach) -> Reach:
         return Reach.HEARD if self.is_heard or (self.has_asked and reach is Reach.SENT) else reach

@@ -129,6 +129,8 @@ class ServerReport(Record):
     detail: str | None = None
 
     def explain(self) -> str:
+        if self.state == "starting":
+            return f"server {self.server} is slow to start; its tools will be added once it answers"
         state = "failed" if self.state == "failed" else f"is {self.state}"
         return f"server {self.server} {state}" + (f" ({self.kind}): {self.detail}" if self.kind else "")
 

@@ -91,4 +91,6 @@ class Call:
     def _finish(self, ending: Outcome) -> None:
         ending.gate = self._verdict_of_gate
         self.outcome = ending
-        self._caller.finished(ending)
+        caller, self._delivery = self._caller, None
+        del self._caller  # A cycle would keep the call's payloads until the collector runs.
+        caller.finished(ending)

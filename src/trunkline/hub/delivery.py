@@ -210,7 +210,7 @@ class Delivery:
         self._finish(outcome.failed(self._record(kind, detail)))
 
     def _finish(self, ending: Outcome) -> None:
-        self._is_over = True
+        self._is_over, self._attempt = True, None
         self._deadline.cancel()
         if self._pause:
             self._pause.cancel()

@@ -67,6 +67,9 @@ class Hub:
                 await member.server.started.wait()
         await self.catch_up()
         self.refresh()
+        for report in self.reports.values():
+            if report.state == "starting" and not self._is_quiet:
+                log.warning("%s", report.explain())
 
     async def catch_up(self) -> None:
         """Wait briefly for changes that servers have announced, and whose lists are still being read."""

@@ -5,7 +5,6 @@ one exact delta.
 """
 
 from trunkline.events import union as ev
-from trunkline.events.parts import ServerReport
 from trunkline.hub.hub import Hub
 
 _MOST_LINES = 20
@@ -21,7 +20,7 @@ class News:
 
     def start_up_notice(self) -> ev.Notice | None:
         """One notice for everything that is not in order."""
-        late = [_describe(report) for report in self._reports.values() if report.state != "ready"]
+        late = [report.explain() for report in self._reports.values() if report.state != "ready"]
         return _warning("start_up", [*late, *self._hub.problems])
 
     def take(self) -> list[ev.Event]:
@@ -37,12 +36,6 @@ class News:
             events.append(notice)
         self._roster, self._reports, self._problems = hub.roster, dict(hub.reports), set(hub.problems)
         return events
-
-
-def _describe(report: ServerReport) -> str:
-    if report.state == "starting":
-        return f"server {report.server} is slow to start; its tools will be added once it answers"
-    return report.explain()
 
 
 def _warning(code: str, lines: list[str]) -> ev.Notice | None:

@@ -40,6 +40,8 @@ async def test_the_handshake_waits_for_no_server_and_a_late_ones_tools_are_a_del
     [changed] = await until(lambda: client.heard("tools/list_changed"))
     assert "slow__echo" in changed["_meta"]["trunkline/roster"]["added"]
     assert "server bad failed" in gateway.log.read_text()
+    assert "server slow is slow to start" in gateway.log.read_text()
+    assert len(world.server_log("start")) == 1
 
 
 async def test_a_servers_instructions_are_in_the_handshake_once_it_has_been_seen(serve):
@@ -222,15 +224,18 @@ async def test_abandoned_requests_are_cancelled_upstream_and_leave_nothing_behin
     gateway = await serve(transport, {"a": asking_server("legacy", max_concurrency=51)})
     client = await gateway.connect(revision)
     await client.call("a__seen")
-    processes = len(gateway.family())
-    for round_ in (1, 2):  # The second round fits only if the first has left the server's places free.
-        held = [(client.once("tools/call", name="a__hold"), client.last_id)[1] for _ in range(50)]
+    processes, memory = len(gateway.family()), []
+    hold = {"name": "a__hold", "arguments": {"pad": "x" * 400_000}}  # A round that leaked would keep 20 MB.
+    for round_ in (1, 2, 3, 4):  # A round fits only if the one before has left the server's places free.
+        held = [(client.once("tools/call", **hold), client.last_id)[1] for _ in range(50)]
         await until(lambda count=50 * round_: world.ran().count("hold") == count)
         for request_id in held:
             client.cancel(request_id)
         while said(await client.call("a__seen")).get("cancels") != 50 * round_:
             pass
+        memory.append(gateway.family()[0].memory_info().rss)
     assert len(gateway.family()) == processes
+    assert memory[-1] - memory[0] < 30 * 2**20
     assert transport == "http" or client.is_unanswered(held[0])
 
 

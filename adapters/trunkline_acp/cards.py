@@ -70,6 +70,8 @@ def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
     card = change(end.tool_call_id, status="failed" if end.is_error else "completed", content=content)
     meta: Json = {RESENT_KEY: [attempt.to_wire() for attempt in end.resent]} if end.resent else {}
     if end.failure:
+        # Zed folds a finished card to its title, and the verdict must not need a click.
+        card["title"] = f"{title(start.label or start.tool_name)}: {end.failure.headline()}"
         content.append(text_content(markdown.escaped(end.failure.verdict())))
         content.append(text_content(markdown.fenced(end.failure.detail)))
         meta[FAILURE_KEY] = end.failure.to_wire()

@@ -56,6 +56,10 @@ class Failure(Record):
         """The record in plain words, for a model and a person alike."""
         return f"{self.verdict()}\nCause: {self.detail}"
 
+    def headline(self) -> str:
+        fate = {"no": "did not run", "unknown": "may have run", "yes": "failed at the server"}[self.delivered]
+        return f"{fate} ({self.kind})"
+
     def explain_resend(self) -> str:
         """For an attempt that the gateway repeated."""
         why = "the server never got it" if self.delivered == "no" else "repeating it is harmless"

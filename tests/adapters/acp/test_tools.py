@@ -80,6 +80,7 @@ async def test_a_death_mid_call_is_told_to_the_editor_the_model_and_the_operator
         "callId": died["toolCallId"],
         "detail": "exited with status 3: disk full",
     }
+    assert died["title"] == "files__die: may have run (connection_closed)"
     told = world.model_saw("tool")
     for text in (words(died), told[0], editor.stderr()):
         assert "(connection_closed, delivered: unknown)" in text

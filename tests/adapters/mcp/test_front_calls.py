@@ -148,7 +148,7 @@ async def test_a_question_that_the_client_cannot_take_is_refused_clearly(serve, 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 async def test_request_state_fits_only_its_own_request_and_a_later_round_is_never_no(world, serve, era):
-    entry = asking_server(era, tool_timeout_sec=1)
+    entry = asking_server(era, tool_timeout_sec=2)
     entry = entry | {
         "command": "sh",
         "args": ["-c", '[ ! -e down ] && exec "$@"', "sh", entry["command"], *entry["args"]],

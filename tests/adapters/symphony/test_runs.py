@@ -9,6 +9,8 @@ from tests.support.fixtures import OFFLINE_SYMPHONY
 from tests.support.world import PIXEL, builtin, until
 
 SYMPHONY = ("--engine", "symphony")
+# More than a pipe holds. Symphony loses track of a command that is interrupted before it starts to read.
+ONCE_IT_IS_READ = "seq 100000"
 DONE = {"text": "Done."}
 
 
@@ -124,7 +126,7 @@ async def test_an_interrupt_closes_text_questions_and_commands(world, model, thr
     model.script = {
         "stream": [{"text": "partial", "hold": True}],
         "ask": [builtin("bash", command="true")],
-        "shell": [builtin("bash", command="cat; touch reading; sleep 60")],
+        "shell": [builtin("bash", command=f"cat; {ONCE_IT_IS_READ}; touch reading; sleep 60")],
     }
     for prompt, reached in [
         ("stream", thread.text),
@@ -145,7 +147,7 @@ async def test_an_interrupt_closes_text_questions_and_commands(world, model, thr
 
 
 async def test_closing_ends_a_running_shell_command(world, model, thread):
-    model.script = {"go": [builtin("bash", command="touch started; sleep 60")]}
+    model.script = {"go": [builtin("bash", command=f"{ONCE_IT_IS_READ}; sleep 60")]}
     thread.editor.answer_with = "allow_once"
     answer = thread.begin("go")
     await until(lambda: "sleep" in [process.name() for process in thread.editor.family()])

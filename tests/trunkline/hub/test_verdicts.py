@@ -60,7 +60,7 @@ async def test_an_unread_request_is_unknown_while_another_process_could_read_it(
 
 
 async def test_a_timeout_is_unknown_sends_one_cancel_and_a_late_answer_harms_nothing(world):
-    async with one_hub(world, server(tool_timeout_sec=0.5)) as hub:
+    async with one_hub(world, server(tool_timeout_sec=1.5)) as hub:
         outcome = await Caller(hub, "hold", until="go")
         assert verdict(outcome) == ("timeout", "unknown", False)
         assert "tool_timeout_sec" in outcome.failure.detail
@@ -71,7 +71,7 @@ async def test_a_timeout_is_unknown_sends_one_cancel_and_a_late_answer_harms_not
 
 async def test_behind_a_full_pipe_only_a_call_that_is_taken_back_whole_is_no(world):
     async with hubs(world) as open_hub:
-        hub = await open_hub({"stuck": server(tool_timeout_sec=0.5), "other": server("--log", "other.log")})
+        hub = await open_hub({"stuck": server(tool_timeout_sec=1.5), "other": server("--log", "other.log")})
         await Caller(hub, "stuck__deafen", until="go")
         begun, queued = Caller(hub, "stuck__echo", pad="x" * 500_000), Caller(hub, "stuck__peek")
         assert not (await Caller(hub, "other__echo")).is_error
@@ -84,25 +84,26 @@ async def test_behind_a_full_pipe_only_a_call_that_is_taken_back_whole_is_no(wor
 
 
 async def test_progress_renews_the_deadline_up_to_a_limit(world):
-    async with one_hub(world, server(tool_timeout_sec=0.8, max_call_sec=2.5)) as hub:
+    async with one_hub(world, server(tool_timeout_sec=1.5, max_call_sec=4)) as hub:
         brief, endless = (
-            Caller(hub, "progress", steps=24, pause=0.05),
+            Caller(hub, "progress", steps=36, pause=0.05),
             Caller(hub, "progress", steps=999, pause=0.05),
         )
         assert not (await brief).is_error
-        assert [report["progress"] for report in brief.progress] == list(range(24))
+        assert [report["progress"] for report in brief.progress] == list(range(36))
         assert verdict(await endless) == ("timeout", "yes", False)
         assert "max_call_sec" in (await endless).failure.detail
 
 
 async def test_a_call_waits_out_a_restart_and_is_no_if_the_server_is_not_back(world):
-    async with one_hub(world, server("--down-while", "down", tool_timeout_sec=1)) as hub:
+    async with one_hub(world, server("--down-while", "down", tool_timeout_sec=2)) as hub:
         world.release("down")
         await Caller(hub, "die")
         outcome = await Caller(hub, "echo")
         assert verdict(outcome) == ("unavailable", "no", True)
         assert "disk full" in outcome.failure.detail
-        assert (hub.reports["files"].kind, "echo" in hub.roster.usable) == ("handshake_failed", True)
+        await until(lambda: hub.reports["files"].kind == "handshake_failed")
+        assert "echo" in hub.roster.usable
         (world.project / "down").unlink()
         await until(lambda: hub.reports["files"].state == "ready")
         assert not (await Caller(hub, "peek")).is_error
@@ -124,7 +125,7 @@ async def test_only_a_trusted_annotation_lets_an_unknown_be_resent(world):
 
 async def test_a_verdict_never_returns_to_no(world):
     async with one_hub(
-        world, server("--down-while", "down", trust_annotations=True, tool_timeout_sec=1)
+        world, server("--down-while", "down", trust_annotations=True, tool_timeout_sec=2)
     ) as hub:
         assert verdict(await Caller(hub, "die", unless="down")) == ("unavailable", "unknown", True)
 

@@ -7,7 +7,7 @@ demo: .venv/product
 	$(BIN)/trunkline demo
 
 test: .venv/dev
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 IDENTITY = {"name": "trunkline", "version": __version__}
 CAPABILITY = "trunkline"
+CHANGING_LISTS = ("tools", "prompts", "resources")
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -103,7 +103,7 @@ class Client:
             own = {name: it for name, it in self._capabilities.items() if name != "roots"}
             roots = _ClientsRoots(self.peer) if "roots" in self._capabilities else None
             self._open(own if self._is_alone else _ANY_QUESTION, roots)
-        self.service.attach(feeds.Feed(self.peer, feeds.LISTS))
+        self.service.attach(feeds.Feed(self.peer, protocol.CHANGING_LISTS))
         request.reply(
             {"protocolVersion": self.revision, "serverInfo": protocol.IDENTITY, **self._description()}
         )

@@ -12,8 +12,6 @@ from trunkline.hub.server import Server
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
 
-LISTS = ("tools", "prompts", "resources")
-
 _RETRY_SEC = 0.25
 _FOR_LEGACY_CLIENTS = ("notifications/message", "notifications/elicitation/complete")
 

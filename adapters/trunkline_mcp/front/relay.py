@@ -15,6 +15,7 @@ from trunkline.events.record import Json
 from trunkline.hub.call import Call
 from trunkline.hub.connection import ORPHANED, Respond, Withdraw, refusal
 from trunkline.hub.delivery import Delivery, Errand
+from trunkline.hub.hub import Hub
 from trunkline.hub.library import Library
 from trunkline.hub.outcome import NOT_FOUND, Outcome, text_result
 from trunkline.hub.roster import Member
@@ -31,16 +32,16 @@ _PERMISSION_SEC = 3600
 class Relays:
     """Starts one client's relays, and keeps those that are parked."""
 
-    def __init__(self, library: Library, new_call: Callable[[str, Json, Asked], Call]) -> None:
+    def __init__(self, hub: Hub, library: Library) -> None:
         self.library = library
         self.seals = seals.Seals()
         self.parked: dict[str, Relay] = {}
-        self._new_call = new_call
+        self._hub = hub
 
     def call_tool(self, asked: Asked, call_id: str) -> None:
         if opened := self._open(asked):
             params, reach = opened
-            call = self._new_call(call_id, params, asked)
+            call = self._hub.new_call(call_id, params, asked.asker)
             call.earlier_rounds = reach
             relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
             relay.stop = asked.stop = call.cancel

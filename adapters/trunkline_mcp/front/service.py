@@ -15,7 +15,7 @@ from trunkline.hub.library import LISTS, Library
 from trunkline.hub.roster import Member
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
-from trunkline_mcp.front import eras, feeds, instructions
+from trunkline_mcp.front import eras, instructions
 from trunkline_mcp.front.asked import Asked
 from trunkline_mcp.front.feeds import Feed, Feeds
 from trunkline_mcp.front.relay import Relays
@@ -31,11 +31,9 @@ class Service:
         self.standing: Feed | None = None
         """A legacy client's one feed."""
         self._library = Library(hub)
-        self._relays = Relays(
-            self._library, lambda call_id, params, it: hub.new_call(call_id, params, it.asker)
-        )
+        self._relays = Relays(hub, self._library)
         self._feeds: Feeds | None = None
-        self._remembered: set[tuple[str, int]] = set()
+        self._remembered: dict[str, int] = {}
         self._call_ids = map(f"call_{secrets.token_hex(6)}_{{}}".format, count(1))
         self._baseline = asyncio.create_task(self._take_baseline())
         self._tasks: set[asyncio.Task[None]] = set()
@@ -93,11 +91,8 @@ class Service:
 
     def _hub_changed(self) -> None:
         for member in self.hub.members:
-            if (
-                member.server.starts
-                and (start := (member.name, member.server.starts)) not in self._remembered
-            ):
-                self._remembered = {it for it in self._remembered if it[0] != member.name} | {start}
+            if member.server.starts != self._remembered.get(member.name, 0):
+                self._remembered[member.name] = member.server.starts
                 instructions.remember(member)
         if self._feeds:
             self._feeds.hub_changed()
@@ -183,7 +178,7 @@ class Service:
             uris := wanted.get("resourceSubscriptions", []), list
         ):
             raise rpc.RpcError(rpc.INVALID_PARAMS, 'subscriptions/listen needs a "notifications" filter')
-        lists = tuple(name for name in feeds.LISTS if wanted.get(f"{name}ListChanged") is True)
+        lists = tuple(name for name in protocol.CHANGING_LISTS if wanted.get(f"{name}ListChanged") is True)
         feed = Feed(asked.request.peer, lists, asked.request.id)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(all_feeds.remove, feed)

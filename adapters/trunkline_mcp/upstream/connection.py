@@ -116,10 +116,8 @@ class _Connection:
         capabilities, instructions = result.get("capabilities"), result.get("instructions")
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
         self.instructions = instructions if isinstance(instructions, str) else None
-        self._is_modern, self._is_gateway = (
-            revision == protocol.MODERN,
-            protocol.is_gateway(self.capabilities),
-        )
+        self._is_modern = revision == protocol.MODERN
+        self._is_gateway = protocol.is_gateway(self.capabilities)
         watch = ModernWatch if self._is_modern else LegacyWatch
         self._watch = watch(self._greeter.transport, self, self.capabilities)
 
@@ -133,15 +131,11 @@ class _Connection:
             if failure.code is not None and "tools" not in self.capabilities:
                 return [], None
             raise failure.as_fault("list_failed") from None
-        tools, following = (
-            page.get("tools", None if "tools" in self.capabilities else []),
-            page.get("nextCursor"),
-        )
+        tools = page.get("tools", None if "tools" in self.capabilities else [])
         if not isinstance(tools, list):
             raise ServerFault("list_failed", 'the answer to tools/list has no "tools" list')
-        return [tool for tool in tools if self._admit(tool)], following if isinstance(
-            following, str
-        ) else None
+        following = page["nextCursor"] if isinstance(page.get("nextCursor"), str) else None
+        return [tool for tool in tools if self._admit(tool)], following
 
     def request(self, method: str, params: Json, asker: Asker, listener: AttemptListener) -> _Attempt:
         token = next(self._tokens)

@@ -16,9 +16,9 @@ from trunkline.hub.connection import Remote, Setback
 from trunkline.hub.verdict import Reach
 from trunkline.wire import codec, rpc
 from trunkline.wire.process import within
-from trunkline.wire.rpc import as_reply
 from trunkline_mcp.headers import encode_value, name_of
 from trunkline_mcp.oauth.credentials import Credentials
+from trunkline_mcp.protocol import VERSION_KEY, as_response, meta_of
 from trunkline_mcp.upstream.bodies import PastLimit, is_event_stream, messages_in, read_messages
 from trunkline_mcp.upstream.evidence import broken
 from trunkline_mcp.upstream.http_call import HttpCall
@@ -27,7 +27,6 @@ from trunkline_mcp.upstream.transport import Exchange, Listener, Question
 
 log = logging.getLogger(__name__)
 
-_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _REFUSALS = (401, 403, 429)
 # Nobody waits for a notification or an answer of ours, so no deadline of the hub's bounds them.
 _ONE_WAY_SEC = 30
@@ -140,13 +139,7 @@ class HttpTransport(ABC):
             self._last_trouble = broken(error, Reach.SENT).detail
 
     def _answer(self, request_id: rpc.RequestId, reply: rpc.Result | rpc.RpcError) -> None:
-        if isinstance(reply, rpc.Result):
-            self._send_soon({"id": request_id, "result": reply.value})
-        else:
-            data = {} if reply.data is None else {"data": reply.data}
-            self._send_soon(
-                {"id": request_id, "error": {"code": reply.code, "message": reply.message, **data}}
-            )
+        self._send_soon({"id": request_id, **as_response(reply)})
 
     async def _acknowledged(self, response: httpx2.Response) -> None:
         if not response.is_success:
@@ -161,7 +154,7 @@ class HttpTransport(ABC):
         ids = (call.id,) if named or not response.is_client_error else (call.id, None)
         with contextlib.suppress(PastLimit, httpx2.RequestError):
             for message in await read_messages(response, self._limits):
-                if message.get("id") in ids and isinstance(reply := as_reply(message), rpc.RpcError):
+                if message.get("id") in ids and isinstance(reply := rpc.as_reply(message), rpc.RpcError):
                     return reply
         return None
 
@@ -208,9 +201,9 @@ class HttpTransport(ABC):
                 case {"method": str(method)}:
                     listener.notified(method, params)
                 case {"id": int() | float() as request_id} if request_id in self._calls:
-                    self._calls[request_id].reply(as_reply(message))
+                    self._calls[request_id].reply(rpc.as_reply(message))
                 case {"error": dict()} if owner and message.get("id") is None:
-                    owner.reply(as_reply(message))
+                    owner.reply(rpc.as_reply(message))
         except Exception:  # One bad message must not cost the ones behind it.
             log.exception("handling a message from a server failed")
 
@@ -241,10 +234,10 @@ async def _finish(tasks: set[asyncio.Task[None]]) -> None:
 
 def _modern_headers(method: str, params: Json, mirrored: Mapping[str, str]) -> dict[str, str]:
     """Empty for a legacy request."""
-    meta = params.get("_meta")
-    if not isinstance(meta, dict) or _VERSION_KEY not in meta:
+    meta = meta_of(params)
+    if VERSION_KEY not in meta:
         return {}
-    headers = {**mirrored, "MCP-Protocol-Version": str(meta[_VERSION_KEY]), "Mcp-Method": method}
+    headers = {**mirrored, "MCP-Protocol-Version": str(meta[VERSION_KEY]), "Mcp-Method": method}
     if (name := name_of(method, params)) is not None:
         headers["Mcp-Name"] = encode_value(name)
     return headers

@@ -60,8 +60,10 @@ class _Exchange:
         self._listener.asked(question)
 
     def replied(self, reply: rpc.Reply) -> None:
-        usable = isinstance(reply, rpc.Result) and isinstance(reply.value, dict)
-        self.ending.set_result(reply.value if usable and isinstance(reply, rpc.Result) else setback_of(reply))
+        if isinstance(reply, rpc.Result) and isinstance(reply.value, dict):
+            self.ending.set_result(reply.value)
+        else:
+            self.failed(setback_of(reply))
 
     def failed(self, setback: Setback) -> None:
         self.ending.set_result(setback)

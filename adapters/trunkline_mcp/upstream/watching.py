@@ -10,12 +10,12 @@ from trunkline.events.record import Json
 from trunkline.hub.connection import Asker
 from trunkline.wire import rpc
 from trunkline.wire.process import within
+from trunkline_mcp.protocol import CHANGING_LISTS
 from trunkline_mcp.upstream.own_requests import Unanswered, ask, modern_meta
 from trunkline_mcp.upstream.transport import Listener, Transport
 
 _PATIENCE_SEC = 2
 _LONGEST_PAUSE_SEC = 8
-_LISTS = ("tools", "prompts", "resources")
 
 
 def _offers(capabilities: Json, capability: str, feature: str) -> bool:
@@ -57,7 +57,7 @@ class ModernWatch:
         self._transport = transport
         self._listener = listener
         self._capabilities = capabilities
-        self._lists = [name for name in _LISTS if _offers(capabilities, name, "listChanged")]
+        self._lists = [name for name in CHANGING_LISTS if _offers(capabilities, name, "listChanged")]
         self._filter: Json = {}
         self._has_gap = False
         self._listening: asyncio.Task[None] | None = None

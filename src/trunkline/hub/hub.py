@@ -68,8 +68,8 @@ class Hub:
         await self.catch_up()
         self.refresh()
         for report in self.reports.values():
-            if report.state == "starting" and not self._is_quiet:
-                log.warning("%s", report.explain())
+            if report.state == "starting":
+                self._warn(report.explain())
 
     async def catch_up(self) -> None:
         """Wait briefly for changes that servers have announced, and whose lists are still being read."""
@@ -85,6 +85,10 @@ class Hub:
         while self.members:
             self._pool.release(self.members.pop().server, self.refresh)
 
+    def _warn(self, text: str) -> None:
+        if not self._is_quiet:
+            log.warning("%s", text)
+
     def _report_unusable(self, name: str, reason: str) -> None:
         self._report(ServerReport(server=name, state="failed", kind="spawn_failed", detail=reason))
 
@@ -93,8 +97,8 @@ class Hub:
         if last and (last.state, last.kind) == (report.state, report.kind):
             return  # A server that keeps failing in one way is reported once.
         self.reports[report.server] = report
-        if report.kind and not self._is_quiet:
-            log.warning("%s", report.explain())
+        if report.kind:
+            self._warn(report.explain())
 
     def refresh(self) -> None:
         """Bring the reports and the roster up to date with the servers."""
@@ -116,8 +120,8 @@ class Hub:
             f"server {member.name}: {problem}" for member in self.members for problem in _problems(member)
         ]
         for problem in self.problems:
-            if problem not in known and not self._is_quiet:
-                log.warning("%s", problem)
+            if problem not in known:
+                self._warn(problem)
 
     def _routes(self) -> Iterator[Route]:
         offered = [(member, *tool) for member in self.members for tool in _offered_tools(member)]

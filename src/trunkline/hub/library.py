@@ -65,6 +65,8 @@ class Library:
         if self._owner(uri) is None or not self._has_listed:
             await asyncio.gather(*map(self.items, self._owners))
             self._has_listed = True
+        if owner := self._owner(uri):
+            return owner
         scheme = uri.partition(":")[0] + ":"
         kin = {
             it.name: it
@@ -72,7 +74,7 @@ class Library:
             for key, it in owners.items()
             if key.startswith(scheme)
         }
-        return self._owner(uri) or (kin.popitem()[1] if len(kin) == 1 else None)
+        return kin.popitem()[1] if len(kin) == 1 else None
 
     def note_links(self, member: Member, result: Json) -> None:
         """A result may point to a resource that no list has."""

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from trunkline.events.record import Record
+from trunkline.events.record import Json, Record
 
 
 class Image(Record):
@@ -16,6 +16,8 @@ class Prompt(Record):
     type: Literal["prompt"] = "prompt"
     text: str
     attachments: list[Image] | None = None
+    shown: list[Json] | None = None
+    """The text and links that the user saw, as ACP content blocks, where `text` has files pasted in."""
 
 
 class Steer(Record):

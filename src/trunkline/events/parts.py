@@ -103,6 +103,36 @@ class PlanEntry(Record):
     status: Literal["pending", "in_progress", "completed"]
 
 
+class Choice(Record):
+    value: str
+    name: str
+    description: str | None = None
+
+
+class Option(Record):
+    """A setting of a session: one of `choices`, or without them a switch."""
+
+    id: str
+    name: str
+    description: str | None = None
+    category: str | None = None
+    """`mode`, `model` or `thought_level`, where one of them fits."""
+    value: str | bool
+    choices: list[Choice] | None = None
+
+    def takes(self, value: str | bool) -> bool:
+        if self.choices is None:
+            return isinstance(value, bool)
+        return any(choice.value == value for choice in self.choices)
+
+
+class SlashCommand(Record):
+    name: str
+    description: str
+    hint: str | None = None
+    """What may follow the name."""
+
+
 class RunError(Record):
     code: str
     message: str

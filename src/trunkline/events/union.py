@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field
 
 from trunkline.events import parts
+from trunkline.events.commands import Prompt
 from trunkline.events.failure import Delivered, Failure, GateOutcome
 from trunkline.events.record import Json, Record
 from trunkline.events.roster import RosterDelta
@@ -34,19 +35,22 @@ class SessionInfo(Stamped):
     type: Literal["session_info"] = "session_info"
     session_id: str
     title: str | None = None
-    options: list[Json] | None = None
-    commands: list[Json] | None = None
+    options: list[parts.Option] | None = None
+    commands: list[parts.SlashCommand] | None = None
 
 
 class RunStart(Stamped):
     type: Literal["run_start"] = "run_start"
     cause: Literal["prompt", "goal"]
+    prompt: Prompt | None = None
 
 
 class Done(Record):
     type: Literal["done"] = "done"
     run_id: str | None = None
     result: parts.RunResult
+    continues: Literal[True] | None = None
+    """The engine's goal starts the next run at once."""
 
 
 class Goal(Stamped):
@@ -149,6 +153,7 @@ class HumanInput(Stamped):
     carrier: str
     source: Literal["objective", "steer", "next_turn", "wake", "external", "system"]
     delivery: Literal["applied", "queued", "parked_for_wake", "blocked"]
+    text: str | None = None
     issuer: str | None = None
     actor: Json | None = None
     principal: str | None = None
@@ -277,6 +282,8 @@ class PermissionRequest(Stamped):
     title: str
     detail: str | None = None
     options: list[parts.PermissionOption]
+    repeats: Failure | None = None
+    """The same call ended like this before, and so may have run."""
 
 
 class PermissionResolved(Stamped):

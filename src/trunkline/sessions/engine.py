@@ -2,18 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from trunkline.events.commands import Command
+from trunkline.events.parts import Option
 from trunkline.events.union import Event
+from trunkline.sessions.archive import Archive
 from trunkline.sessions.endpoint import Endpoint
 from trunkline.wire.limits import Limits
 
 
 class EngineError(Exception):
     """The engine cannot start. The message names the cause and the cure."""
+
+
+class KeyMissing(EngineError):
+    """The engine cannot start until the user gives it an API key."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,10 @@ class EngineContext:
     claim_hub_call: Callable[[str], bool]
     """Whether the hub got a call to this tool that nobody has claimed. If so, the hub has shown it, and the
     engine's own report is to be dropped."""
+    chosen: Mapping[str, str | bool] = field(default_factory=dict)
+    """The options that the user has set, always up to date. They win over the engine's arguments."""
+    inherited_fds: tuple[int, ...] = ()
+    """For the engine's process to keep open, so that the next one can tell when it has ended."""
 
 
 class Engine(ABC):
@@ -39,7 +49,10 @@ class Engine(ABC):
     program: ClassVar[str]
     how_to_install: ClassVar[str]
     capabilities: ClassVar[tuple[str, ...]] = ()
-    """The optional commands that `send` takes: `steer`, `compact`, `set_goal`, `set_option`."""
+    """The optional commands that `send` takes: `steer`, `compact`, `set_goal`."""
+    key_variables: ClassVar[tuple[str, ...]] = ()
+    """The environment variables in which it takes an API key."""
+    archive: ClassVar[type[Archive] | None] = None
     tool_prefix: ClassVar[str] = ""
     """What the engine puts before the name of each hub tool."""
     call_limit_sec: ClassVar[float | None] = None
@@ -47,6 +60,11 @@ class Engine(ABC):
 
     def __init__(self, context: EngineContext) -> None:
         self.context = context
+
+    @classmethod
+    def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> list[Option] | None:
+        """None if only the running engine knows. It then emits them in a `session_info` during `start`."""
+        return []
 
     @abstractmethod
     async def start(self) -> None:
@@ -62,7 +80,7 @@ class Engine(ABC):
 
     @abstractmethod
     def send(self, command: Command) -> None:
-        """A prompt comes only between runs, and is to end in a `done`."""
+        """A prompt or `compact` comes only between runs, and is to end in a `done`. `set_option` never comes."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -71,6 +89,10 @@ class Engine(ABC):
     @abstractmethod
     def set_paused(self, paused: bool) -> None:
         """Stop or resume reading the engine, so that a slow client slows it."""
+
+    def apply_option(self, option_id: str) -> bool:
+        """Take up a change in `context.chosen`, between runs. False means that it needs a new start."""
+        return False
 
     def enclosing_call(self, tool: str) -> str | None:
         """The engine's own call that a hub call to `tool` is being made from, if that is certain."""

@@ -11,11 +11,12 @@ class Steers:
     def __init__(self) -> None:
         self._sequence = count(1)
 
-    def report(self, delivery: Literal["applied", "blocked"]) -> HumanInput:
+    def report(self, delivery: Literal["applied", "blocked"], text: str | None = None) -> HumanInput:
         return HumanInput(
             input_id=new_id("input"),
             session_seq=next(self._sequence),
             carrier="steer",
             source="steer",
             delivery=delivery,
+            text=text,
         )

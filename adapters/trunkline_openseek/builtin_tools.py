@@ -3,9 +3,10 @@
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
-from trunkline.events.parts import PlanEntry, ToolKind
+from trunkline.events.parts import Diff, PlanEntry, ToolKind
 from trunkline.sessions.workspace import Workspace
 from trunkline.text import one_line
+from trunkline_openseek.session_log import LoggedCall
 
 _KINDS: dict[str, ToolKind] = {
     "read": "read",
@@ -31,8 +32,9 @@ def kind_of(tool: str) -> ToolKind:
     return _KINDS.get(tool, "other")
 
 
-def start(call_id: str, tool: str, arguments: object, workspace: Workspace) -> ev.ToolStart:
-    event = ev.ToolStart(tool_call_id=call_id, tool_name=tool, args=arguments, kind=kind_of(tool))
+def start(call: LoggedCall, workspace: Workspace) -> ev.ToolStart:
+    tool, arguments = call.name, call.arguments
+    event = ev.ToolStart(tool_call_id=call.id, tool_name=tool, args=arguments, kind=kind_of(tool))
     match tool, arguments:
         case "read" | "read_image" | "edit" | "write" | "remove", {"path": str(path), **fields}:
             event.label = f"{tool.partition('_')[0].capitalize()} {path}"
@@ -48,6 +50,9 @@ def start(call_id: str, tool: str, arguments: object, workspace: Workspace) -> e
             pass  # A preview changes nothing.
         case "edit", {"path": str(path), "old_string": str(old), "new_string": str(new)}:
             event.diffs = [workspace.edit(path, old, new)]
+        case "write", {"path": str(path), "content": str(content)} if call.has_run:
+            # What the file holds now is not what this write replaced.
+            event.diffs = [Diff(path=workspace.absolute(path), new_text=content)]
         case "write", {"path": str(path), "content": str(content)}:
             event.diffs = [workspace.overwrite(path, content)]
         case "multi_edit", {"edits": list(edits)}:

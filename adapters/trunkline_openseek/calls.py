@@ -88,7 +88,7 @@ class Calls:
                 assert_never(line)
 
     def _start(self, call: LoggedCall) -> ev.ToolStart:
-        return builtin_tools.start(call.id, call.name, call.arguments, self._workspace)
+        return builtin_tools.start(call, self._workspace)
 
     def _card_of(self, tool: str) -> str | None:
         return self.open_card if self.running and self.running.name == tool else None

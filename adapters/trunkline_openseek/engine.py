@@ -1,20 +1,24 @@
 """Runs `openseek serve`, and finds out what this build of it can do."""
 
 import asyncio
+from collections.abc import Iterable, Mapping
 from typing import Any, assert_never
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
-from trunkline.events.parts import ALLOW_ONCE
+from trunkline.events.parts import ALLOW_ONCE, Option
 from trunkline.events.record import Json
-from trunkline.sessions.engine import EngineContext, EngineError
+from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
 from trunkline.sessions.line_engine import LineEngine, flag_value, with_subcommand
 from trunkline.sessions.steers import Steers
 from trunkline.sessions.workspace import Workspace
 from trunkline.wire import codec
 from trunkline_openseek import wire
+from trunkline_openseek.archive import OpenseekArchive
+from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import HUB_PREFIX, HUB_SERVER, Calls
-from trunkline_openseek.session_log import SessionLog
+from trunkline_openseek.options import KEY_VARIABLES, Settings
+from trunkline_openseek.session_log import SessionLog, session_root
 from trunkline_openseek.translate import Translator
 
 _USERS_FLAGS = (
@@ -26,6 +30,9 @@ _OUR_FLAGS = ("--dir", "--session", "--mcp-config")
 # There is no handshake. This starts no turn, and the error that it earns tells whether `content` is known.
 _PROBE = {"command": "prompt", "content": 0}
 _LOG_POLL_SEC = 0.025
+# `goal_continue` follows a turn's ending at once, but nothing says that it will not come.
+_GOAL_WAIT_SEC = 2
+_GOAL_WAIT_AFTER_CANCEL_SEC = 0.2
 _NO_IMAGES = "This build of openseek takes no images, so the prompt was sent without them."
 
 
@@ -33,6 +40,8 @@ class OpenseekEngine(LineEngine):
     program = "openseek"
     how_to_install = "Install openseek (github.com/moonbitlang/openseek), or name it with --engine-command."
     capabilities = ("steer", "compact", "set_goal")
+    key_variables = KEY_VARIABLES
+    archive = OpenseekArchive
     tool_prefix = HUB_PREFIX
     call_limit_sec = 120
 
@@ -43,15 +52,20 @@ class OpenseekEngine(LineEngine):
         self._takes_content = False
         self._steers = Steers()
         self._poll: asyncio.TimerHandle | None = None
-        root = flag_value(context.argv, "--session-root") or context.env.get("OPENSEEK_SESSION_ROOT")
+        self._goal = AutoGoal()
+        self._goal_wait: asyncio.TimerHandle | None = None
         # A restart needs a stored session, so --no-session gets one that is removed with ours.
-        default = context.folder / "sessions" if "--no-session" in context.argv else ".openseek"
-        self._session_root = context.cwd / (root or default)
+        root = session_root(context.argv, context.env, context.cwd)
+        self._session_root = root or context.folder / "sessions"
         self._forget_process()
+
+    @classmethod
+    def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> list[Option]:
+        return Settings(argv, env).options()
 
     async def start(self) -> None:
         self._forget_process()
-        self.spawn(self._command_line(), self.context.env)
+        self.spawn(self._command_line(), self._settings.env)
         self.write(_PROBE)
         if await self.lives_until(self._answered_probe):
             self._log.read_new()  # What is there already belongs to earlier turns.
@@ -62,37 +76,46 @@ class OpenseekEngine(LineEngine):
             await self.stop()
             return await self.start()
         if "API key" in ending:
-            cure = "Set DEEPSEEK, KIMI or GLM, as the model needs, in the environment that starts Trunkline."
-        else:
-            cure = "Check the engine's command and arguments."
-        raise EngineError(f"openseek {ending}\n{cure}")
+            variable = self._settings.key_variable or "the provider's key"
+            raise KeyMissing(f"openseek {ending}\nSet {variable} in the environment that starts Trunkline.")
+        other_model = ", or choose another model" if "model" in self.context.chosen else ""
+        raise EngineError(f"openseek {ending}\nCheck the engine's command and arguments{other_model}.")
+
+    async def lost(self) -> str:
+        ending = await super().lost()
+        self._emit_all(self._translator.release())  # That turn did finish.
+        return ending
 
     async def stop(self) -> None:
         self._stop_polling()
+        if self._goal_wait:
+            self._goal_wait.cancel()
         self.write({"command": "cancel"})  # At EOF it would finish its turn first.
         await super().stop()
 
     def send(self, command: cmd.Command) -> None:
         match command:
             case cmd.Prompt():
-                self._translator.prompt_sent()
+                if goal := self._goal.restore():
+                    self.write(goal)
+                self._translator.work_sent()
                 self.write({"command": "prompt", **self._content(command)})
             case cmd.Steer():
                 self.write({"command": "steer", **self._content(command)})
             case cmd.Cancel():
+                self._goal.cancel()
+                self._wait_for_goal(_GOAL_WAIT_AFTER_CANCEL_SEC)
                 self.write({"command": "cancel"})
             case cmd.Answer():
                 allow = command.option_id == ALLOW_ONCE.option_id
                 self.write({"command": "approval", "id": command.request_id, "allow": allow})
             case cmd.Compact():
+                self._translator.work_sent()
                 self.write({"command": "compact"})
             case cmd.SetGoal():
-                goal = {"action": "set", "text": command.text, "auto": bool(command.auto)}
-                self.write(
-                    {"command": "goal", **(goal if (command.text or "").strip() else {"action": "clear"})}
-                )
+                self.write(self._goal.set(command.text, auto=bool(command.auto)))
             case cmd.SetOption():
-                raise ValueError("openseek has no options to set")
+                raise ValueError("openseek takes options only when it starts")
             case _:
                 assert_never(command)
 
@@ -111,14 +134,16 @@ class OpenseekEngine(LineEngine):
         else:
             if isinstance(line, wire.CallLine | wire.Ending):
                 self._calls.add_logged(self._log.read_new())
-            for event in self._translator.translate(line):
-                self.context.emit(event)
+            self._emit_all(self._translator.translate(line))
             if isinstance(line, wire.Usage):  # The step's calls reach the log just after this line.
                 self._poll_log_soon()
+            elif isinstance(line, wire.Ending):
+                self._wait_for_goal(_GOAL_WAIT_SEC)
 
     def stand_in_for(self, outline: Json, reason: str) -> Json | None:
         model = wire.MODELS.get(str(outline.get("event")))
         if model is wire.ApprovalRequested:
+            self._goal.engine_forgot()
             self.write({"command": "cancel"})
         return {"event": "turn_failed", "error": reason} if model and issubclass(model, wire.Ending) else None
 
@@ -128,8 +153,7 @@ class OpenseekEngine(LineEngine):
         logged = self._calls.next_call
         super().flush()
         if logged is self._calls.next_call:
-            for event in self._calls.start_next():
-                self.context.emit(event)
+            self._emit_all(self._calls.start_next())
 
     def enclosing_call(self, tool: str) -> str | None:
         return self._calls.open_card
@@ -140,7 +164,25 @@ class OpenseekEngine(LineEngine):
         self._answered_probe = asyncio.Event()
         self._log = SessionLog(self._session_root, context.session_id, context.limits)
         self._calls = Calls(Workspace(context.cwd), context.claim_hub_call, asks_user=asks_user)
-        self._translator = Translator(self._calls, self._steers)
+        self._settings = Settings(with_subcommand(context.argv, "serve", _USERS_FLAGS), context.env)
+        self._settings.choose(context.chosen)
+        self._goal.engine_forgot()
+        self._translator = Translator(self._calls, self._steers, self._goal, self._settings.window)
+
+    def _emit_all(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self.context.emit(event)
+
+    def _wait_for_goal(self, seconds: float) -> None:
+        if self._goal_wait:
+            self._goal_wait.cancel()
+        if held := self._translator.held:
+            self._goal_wait = asyncio.get_running_loop().call_later(seconds, self._give_up_on_goal, held)
+
+    def _give_up_on_goal(self, held: ev.Done) -> None:
+        self.flush()  # Behind a slow client, the answer may be waiting in the pipe.
+        if self._translator.held is held:
+            self._emit_all(self._translator.release())
 
     def _command_line(self) -> list[str]:
         context = self.context
@@ -149,9 +191,8 @@ class OpenseekEngine(LineEngine):
         servers = {HUB_SERVER: {"command": context.endpoint.command, "args": context.endpoint.args}}
         mcp_config = context.folder / "mcp.json"
         mcp_config.write_bytes(codec.encode({"mcpServers": servers}))
-        argv = with_subcommand(context.argv, "serve", _USERS_FLAGS)
+        argv = [word for word in self._settings.argv if word != "--no-session"]
         argv += ["--dir", str(context.cwd), "--mcp-config", str(mcp_config)]
-        argv = [word for word in argv if word != "--no-session"]
         argv += ["--session", context.session_id]
         if flag_value(argv, "--session-root") is None:
             argv += ["--session-root", str(self._session_root)]

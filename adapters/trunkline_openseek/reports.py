@@ -75,6 +75,14 @@ def compaction(line: wire.CompactionLine) -> ev.Event:
             assert_never(line)
 
 
+def compaction_ending(line: wire.CompactionFinished | wire.CompactionFailed) -> ev.Done:
+    if isinstance(line, wire.CompactionFinished):
+        return ev.Done(result=RunResult(status="completed"))
+    if line.error == "cancelled":
+        return ev.Done(result=RunResult(status="cancelled"))
+    return ev.failed("compaction_failed", f"openseek could not compact its context: {line.error}")
+
+
 def mcp(line: wire.McpLine) -> ev.Event:
     """The engine's one server is the session's hub, so these are about its way to all the tools."""
     match line:

@@ -1,22 +1,27 @@
 """Follows openseek's session log, the only place where a call's arguments appear."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trunkline.events.record import Json
+from trunkline.sessions.line_engine import flag_value
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import LineSplitter
 
 
-@dataclass(frozen=True)
+@dataclass
 class LoggedCall:
     step: int
     """Calls of one model step share this number."""
     id: str
     name: str
     arguments: Any
+    has_run: bool = False
+    """Its result is in the log, which can be far ahead of what has been read from stdout."""
 
 
 class TurnEnded:
@@ -26,11 +31,39 @@ class TurnEnded:
 LogItem = LoggedCall | TurnEnded
 
 
+def session_root(argv: list[str], env: Mapping[str, str], cwd: Path) -> Path | None:
+    """None if the user wants no sessions kept."""
+    root = flag_value(argv, "--session-root") or env.get("OPENSEEK_SESSION_ROOT")
+    return None if not root and "--no-session" in argv else cwd / (root or ".openseek")
+
+
+def log_path(root: Path, session_id: str) -> Path:
+    return root / "sessions" / session_id / f"openseek_session-{session_id}.jsonl"
+
+
+def parse(text: bytes, max_nesting: int) -> Any:
+    try:
+        return codec.decode(text, max_nesting)
+    except codec.Malformed:
+        return None
+
+
+def calls_in(step: int, assistant: Json, max_nesting: int) -> list[LoggedCall]:
+    found = []
+    for call in calls if isinstance(calls := assistant.get("tool_calls"), list) else ():
+        match call:
+            case {"id": str(call_id), "name": str(name), "arguments": str(text)}:
+                arguments = parse(text.encode(errors="replace"), max_nesting)
+                found.append(LoggedCall(step, call_id, name, text if arguments is None else arguments))
+    return found
+
+
 class SessionLog:
     def __init__(self, root: Path, session_id: str, limits: Limits) -> None:
-        self._path = root / "sessions" / session_id / f"openseek_session-{session_id}.jsonl"
+        self._path = log_path(root, session_id)
         self._limits = limits
         self._last_sequence = 0
+        self._last_step: list[LoggedCall] = []
         self._rewind(None)
 
     def read_new(self) -> list[LogItem]:
@@ -58,7 +91,7 @@ class SessionLog:
         self._splitter = LineSplitter(self._limits.max_message_bytes)
 
     def _items(self, line: bytes) -> list[LogItem]:
-        match self._parse(line):
+        match parse(line, self._limits.max_nesting):
             case {"sequence": int(sequence), "item": item} if sequence > self._last_sequence:
                 self._last_sequence = sequence
             case _:
@@ -66,22 +99,10 @@ class SessionLog:
         match item:
             case {"kind": "terminal"}:
                 return [TurnEnded()]
-            case {"kind": "assistant", "payload": {"tool_calls": list(calls)} as payload}:
-                found = (
-                    [] if payload.get("is_replay") is True else [self._call(sequence, call) for call in calls]
-                )
-                return [call for call in found if call]
+            case {"kind": "assistant", "payload": dict(payload)} if payload.get("is_replay") is not True:
+                self._last_step = calls_in(sequence, payload, self._limits.max_nesting)
+                return [*self._last_step]
+            case {"kind": "tool_result", "payload": {"tool_call_id": call_id}}:
+                for call in self._last_step:
+                    call.has_run |= call.id == call_id
         return []
-
-    def _call(self, step: int, call: object) -> LoggedCall | None:
-        match call:
-            case {"id": str(call_id), "name": str(name), "arguments": str(text)}:
-                arguments = self._parse(text.encode(errors="replace"))
-                return LoggedCall(step, call_id, name, text if arguments is None else arguments)
-        return None
-
-    def _parse(self, text: bytes) -> Any:
-        try:
-            return codec.decode(text, self._limits.max_nesting)
-        except codec.Malformed:
-            return None

@@ -5,21 +5,32 @@ from typing import assert_never
 from trunkline.events import union as ev
 from trunkline.sessions.steers import Steers
 from trunkline_openseek import reports, wire
+from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import Calls
 
 
 class Translator:
-    def __init__(self, calls: Calls, steers: Steers) -> None:
+    def __init__(self, calls: Calls, steers: Steers, goal: AutoGoal, window: int | None) -> None:
         self.turns_owed = 0
-        """Lines carry no turn id. A prompt can cross a turn that a goal starts; the run then covers both."""
+        """Lines carry no turn id. After a cancel or a timeout a prompt can cross a goal's turn, and the run
+        then covers both."""
+        self.held: ev.Done | None = None
+        """A turn's ending, until it is known whether the goal starts another."""
         self._calls = calls
         self._steers = steers
+        self._goal = goal
+        self._window = window
         self._turn_has_begun = False
         self._reasoning_was_streamed = False
 
-    def prompt_sent(self) -> None:
+    def work_sent(self) -> None:
+        """A prompt or a compaction."""
         self.turns_owed += 1
         self._turn_has_begun = False
+
+    def release(self) -> list[ev.Event]:
+        done, self.held = self.held, None
+        return [done] if done else []
 
     def translate(self, line: wire.AnyLine) -> list[ev.Event]:
         if isinstance(line, wire.StepLine):
@@ -28,10 +39,15 @@ class Translator:
             return self._calls.translate(line)
         if isinstance(line, wire.Ending):
             self._calls.turn_ended()
-            return self._end_turn(reports.ending(line))
+            finished = isinstance(line, wire.AgentFinished | wire.ContextYield)
+            return self._end_turn(reports.ending(line), hold=finished and self._goal.may_continue)
         if isinstance(line, wire.GoalLine):
-            return [reports.goal(line)]
+            self._goal.follow(line)
+            return [reports.goal(line), *([] if self._goal.may_continue else self.release())]
+        if isinstance(line, wire.CompactionFinished | wire.CompactionFailed):
+            return [reports.compaction(line), *self._end_turn(reports.compaction_ending(line))]
         if isinstance(line, wire.CompactionLine):
+            self._turn_has_begun = True
             return [reports.compaction(line)]
         if isinstance(line, wire.McpLine):
             return [reports.mcp(line)]
@@ -39,14 +55,13 @@ class Translator:
             return [reports.process(line)]
         match line:
             case wire.GoalContinue():
-                self.turns_owed += 1
-                return [ev.RunStart(cause="goal"), ev.Goal(state="active", remaining=line.remaining)]
+                return self._continue(line)
             case wire.SteerApplied():
                 if line.kind == "prompt":
-                    return [self._steers.report("applied")]
+                    return [self._steers.report("applied", line.content)]
                 return [ev.SteeringInjected(source=line.kind, preview=line.content)]
             case wire.SteerDropped():
-                return [self._steers.report("blocked")]
+                return [self._steers.report("blocked", line.content)]
             case wire.CommandError():
                 text = f"openseek refused the command: {line.error}"
                 if self.turns_owed and not self._turn_has_begun:  # A refused prompt gets no ending.
@@ -70,7 +85,10 @@ class Translator:
             case wire.ReasoningMessage():
                 return [] if self._reasoning_was_streamed else [ev.ReasoningDelta(delta=line.content)]
             case wire.Usage():
-                return [reports.usage(line.usage)]
+                step = reports.usage(line.usage)
+                used = step.usage.total_input_tokens + step.usage.output_tokens
+                context = ev.ContextUsage(used_tokens=used, window_tokens=self._window)
+                return [step] if step.usage_missing else [step, context]
             case wire.StreamRetry():
                 self._reasoning_was_streamed = False
                 retry = ev.Status(phase="retrying", detail=line.reason, attempt=line.attempt)
@@ -78,11 +96,21 @@ class Translator:
             case _:
                 assert_never(line)
 
-    def _end_turn(self, done: ev.Done) -> list[ev.Event]:
+    def _continue(self, line: wire.GoalContinue) -> list[ev.Event]:
+        self.turns_owed += 1
+        if self.held and self._goal.was_cancelled:
+            self.held = None  # The cancel is on its way to this turn, whose ending will end the run.
+            return []
+        if self.held:
+            self.held.continues = True
+        return [*self.release(), ev.RunStart(cause="goal"), ev.Goal(state="active", remaining=line.remaining)]
+
+    def _end_turn(self, done: ev.Done, *, hold: bool = False) -> list[ev.Event]:
         self.turns_owed = max(0, self.turns_owed - 1)
         result = done.result
         if self.turns_owed == 0:
-            return [done]
+            self.held = done
+            return [] if hold else self.release()
         if result.error:
             return [ev.Notice(level="error", code=result.error.code, text=result.error.message)]
         return [ev.TextEnd(content=result.answer)] if result.answer else []

@@ -30,7 +30,7 @@ class Goal:
     def update(self, command: Command) -> str:
         """Set or clear the goal, and return the notice that tells the model."""
         text = text_of(command.content)
-        notice = f"[goal] {text}" if text else "[goal cleared]"
+        notice = f"[goal]\n{text}" if text else "[goal cleared]"
         self._change(notice, "goal_updated", goal=text or None)
         self.auto, self._turns_left = command.auto, AUTO_TURNS
         return notice
@@ -42,7 +42,7 @@ class Goal:
         if status == "met":
             self._change("[goal cleared]", "goal_updated", goal=None)
         elif status == "blocked":
-            self._change(f"[goal blocked] {reason}", "goal_blocked", reason=reason)
+            self._change(f"[goal blocked]\n{reason}", "goal_blocked", reason=reason)
         elif status != "continuing":
             raise ValueError(f"unknown goal status: {status}")
         elif self._blocked:

@@ -15,6 +15,8 @@ from .options import FatalError, Options
 from .session import StorageError
 from .turn import Turn
 
+GOAL_PROMPT = "Continue working toward the standing goal."
+
 
 class Server:
     def __init__(self, options: Options) -> None:
@@ -106,9 +108,7 @@ class Server:
         while ending in ("agent_finished", "context_yield"):
             if self._queue or self._input_ended or not goal.claim_turn():
                 return
-            ending = await self._run_turn(
-                Command("prompt", f"Continue with the goal: {goal.text}"), goal.text
-            )
+            ending = await self._run_turn(Command("prompt", GOAL_PROMPT), goal.text)
 
     async def _run_turn(self, prompt: Command, trigger_text: str) -> str:
         engine = self._engine

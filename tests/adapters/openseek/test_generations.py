@@ -6,10 +6,6 @@ import pytest
 
 from tests.support.editor import NOTICES, Failed, words
 from tests.support.world import ALLOW_ALL, PIXEL, builtin, editors_server, mcp, tool, until
-from trunkline.app import Options, open_gateway
-from trunkline.events import commands as cmd
-from trunkline.events.laws import check_laws
-from trunkline.sessions.session import CommandRefused
 
 IMAGE = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.01; done; echo finished"
@@ -179,40 +175,3 @@ async def test_long_names_survive_its_prefix_and_its_cap_is_reported(world, laun
     assert [card["status"] for card in thread.cards()] == [
         "failed"
     ]  # It never reached the hub, yet it shows.
-
-
-async def test_steers_goals_and_compaction(world, monkeypatch):
-    monkeypatch.setenv("TRUNKLINE_HOME", str(world.home))
-    script = {
-        "hold": [builtin("mbtx", source="true", escalated=True), {"text": "Steered."}],
-        "ship it": [builtin("explore", query="q"), builtin("goal", status="met"), {"text": "Shipped."}],
-    }
-    events = []
-    async with open_gateway(Options("openseek", world.simulator(script)[3])) as gateway:
-        session = gateway.open_session(world.project, {})
-        batches = session.events()
-
-        async def read_until(variant, count=1):
-            while [event["type"] for event in events].count(variant) < count:
-                events.extend(event.to_wire() for event in await anext(batches))
-
-        with pytest.raises(CommandRefused, match="does not take set_option"):
-            session.send(cmd.SetOption(id="model", value="m"))
-        session.send(cmd.Prompt(text="hold"))
-        await read_until("permission_request")
-        session.send(cmd.Steer(text="also this"))
-        session.send(cmd.SetGoal(text="ship it", auto=True))
-        [request] = [event for event in events if event["type"] == "permission_request"]
-        session.send(cmd.Answer(request_id=request["requestId"], option_id="allow_once"))
-        await read_until("done", 2)
-        session.send(cmd.Compact())
-        await read_until("compacted")
-    check_laws(events)
-
-    def each(variant, key):
-        return [event[key] for event in events if event["type"] == variant]
-
-    assert each("run_start", "cause") == ["prompt", "goal"]
-    assert each("human_input", "delivery") == ["applied"]
-    assert each("goal", "state")[-1] == "cleared"
-    assert each("task_progress", "parentToolCallId") == [each("tool_start", "toolCallId")[1]] * 2

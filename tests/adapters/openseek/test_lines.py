@@ -9,9 +9,10 @@ from trunkline.sessions.steers import Steers
 from trunkline.sessions.workspace import Workspace
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
-from trunkline_openseek import wire
+from trunkline_openseek import builtin_tools, wire
+from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import Calls
-from trunkline_openseek.session_log import SessionLog
+from trunkline_openseek.session_log import SessionLog, log_path
 from trunkline_openseek.translate import Translator
 
 SPAN = {"from_sequence": 1, "to_sequence": 9}
@@ -40,8 +41,7 @@ MAPPINGS = {
     "assistant_message": ({"content": "a"}, {"type": "text_end", "content": "a"}),
     "reasoning_delta": ({"content": "a"}, {"type": "reasoning_delta", "delta": "a"}),
     "reasoning_message": ({"content": "a"}, {"type": "reasoning_delta", "delta": "a"}),
-    "usage": ({"usage": COUNTERS}, {"usage": {
-        "inputTokens": 30, "totalInputTokens": 90, "outputTokens": 5, "cacheReadTokens": 60}}),
+    "usage": ({"usage": COUNTERS}, {"usedTokens": 95, "windowTokens": None}),
     "stream_retry": ({"attempt": 1, "max_attempts": 3, "reason": "r"}, {"phase": "retrying", "attempt": 1}),
     "tool_result": ({**CALL, "is_error": False, "content": "a"}, {"isError": False, "output": "a"}),
     "tool_call_decode_error": ({**CALL, "error": "e"}, {"type": "tool_end", "isError": True}),
@@ -64,9 +64,9 @@ MAPPINGS = {
     "goal_budget_exhausted": ({"turns": 20}, {"state": "exhausted"}),
     "compaction_started": (SPAN, {"code": "compacting"}),
     "auto_compaction_started": (SPAN, {"code": "compacting"}),
-    "compaction_finished": ({**SPAN, "summary": "s"}, {"type": "compacted", "trigger": "manual"}),
+    "compaction_finished": ({**SPAN, "summary": "s"}, {"result": {"status": "completed"}}),
     "auto_compaction_finished": ({**SPAN, "summary": "s"}, {"type": "compacted", "trigger": "auto"}),
-    "compaction_failed": ({"error": "e"}, {"outcome": "failed", "trigger": "manual", "reason": "e"}),
+    "compaction_failed": ({"error": "cancelled"}, {"result": {"status": "cancelled"}}),
     "auto_compaction_failed": ({"error": "e"}, {"outcome": "failed", "trigger": "auto"}),
     "mcp_tools_registered": ({"servers": 1, "tools": 1, "names": ["a"]}, {"name": "mcp_tools_registered"}),
     "mcp_config_ignored": ({"reason": "r"}, {"code": "mcp_config_ignored"}),
@@ -101,8 +101,13 @@ MAPPINGS = {
 
 
 @pytest.fixture
-def translator():
-    return Translator(Calls(Workspace(Path("/w")), lambda name: False, asks_user=True), Steers())
+def goal():
+    return AutoGoal()
+
+
+@pytest.fixture
+def translator(goal):
+    return Translator(Calls(Workspace(Path("/w")), lambda name: False, asks_user=True), Steers(), goal, None)
 
 
 def feed(translator, event, **fields):
@@ -150,18 +155,54 @@ def test_a_mistyped_optional_field_reads_as_absent_and_a_strange_line_as_nothing
 
 
 def test_counters_that_the_provider_did_not_give_are_absent(translator):
+    assert feed(translator, "usage", usage=COUNTERS)[0]["usage"] == {
+        "inputTokens": 30,
+        "totalInputTokens": 90,
+        "outputTokens": 5,
+        "cacheReadTokens": 60,
+    }
     no_cache = COUNTERS | {"prompt_cache_hit_tokens": 0, "prompt_cache_miss_tokens": 0}
     assert "cacheReadTokens" not in feed(translator, "usage", usage=no_cache)[0]["usage"]
-    assert feed(translator, "usage", usage=dict.fromkeys(COUNTERS, 0))[0]["usageMissing"] is True
+    assert feed(translator, "usage", usage=dict.fromkeys(COUNTERS, 0))[-1]["usageMissing"] is True
 
 
 def test_a_prompt_that_crosses_a_goals_turn_ends_with_its_own_answer(translator):
-    translator.prompt_sent()
+    translator.work_sent()
     feed(translator, "goal_continue", remaining=1)
     assert feed(translator, "agent_finished", answer="the goal's") == [
         {"type": "text_end", "content": "the goal's"}
     ]
     assert feed(translator, "agent_finished", answer="mine")[0]["result"]["answer"] == "mine"
+
+
+def test_a_cancel_that_crosses_the_goals_next_turn_ends_the_held_run_once(translator, goal):
+    goal.set("aim", auto=True)
+    translator.work_sent()
+    assert feed(translator, "agent_finished", answer="a") == []
+    goal.cancel()
+    assert feed(translator, "goal_continue", remaining=1) + translator.release() == []
+    assert feed(translator, "agent_aborted", reason="interrupted")[0]["result"] == {"status": "cancelled"}
+
+
+def test_a_restart_does_not_unblock_a_goal(translator, goal):
+    command = goal.set("aim", auto=True)
+    feed(translator, "goal_blocked", reason="r")
+    goal.engine_forgot()
+    assert goal.restore() is None
+    feed(translator, "goal_unblocked")
+    assert [goal.restore(), goal.restore()] == [command, None]
+
+
+def test_a_write_that_the_log_shows_to_be_over_gets_no_old_text(tmp_path):
+    (tmp_path / "a").write_text("on disk")
+    writes = [{"id": it, "name": "write", "arguments": '{"path":"a","content":"new"}'} for it in "12"]
+    items = [("assistant", {"tool_calls": writes}), ("tool_result", {"tool_call_id": "1"})]
+    records = [{"sequence": n, "item": {"kind": k, "payload": p}} for n, (k, p) in enumerate(items, 1)]
+    (tmp_path / "sessions/s").mkdir(parents=True)
+    log_path(tmp_path, "s").write_text("".join(json.dumps(record) + "\n" for record in records))
+    calls = SessionLog(tmp_path, "s", Limits()).read_new()
+    starts = [builtin_tools.start(call, Workspace(tmp_path)) for call in calls]
+    assert [start.diffs[0].old_text for start in starts] == [None, "on disk"]
 
 
 def test_the_log_is_followed_through_half_written_lines_and_replacement(tmp_path):

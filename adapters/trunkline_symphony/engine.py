@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import mimetypes
+from collections.abc import Mapping
 from typing import Any, assert_never
 
 import anyio
@@ -10,12 +11,15 @@ from anyio.lowlevel import RunVar
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
+from trunkline.events.parts import Option
 from trunkline.events.record import Json
-from trunkline.sessions.engine import EngineContext, EngineError
+from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
 from trunkline.sessions.line_engine import LineEngine
 from trunkline.sessions.workspace import Workspace
-from trunkline_symphony import launch, wire
+from trunkline_symphony import catalogue, launch, wire
+from trunkline_symphony.archive import SymphonyArchive
 from trunkline_symphony.calls import HUB_PREFIX, Calls
+from trunkline_symphony.store import Store
 from trunkline_symphony.translate import Translator
 
 # Each start rewrites Symphony's config file in place, and one that reads it meanwhile dies.
@@ -23,12 +27,23 @@ _STARTING: RunVar[asyncio.Lock] = RunVar("symphony_starting")
 _TORN_CONFIG = "Invalid JSON in config file"
 _START_TRIES = 3
 _PROTOCOL = 3
+_NO_HOOK = "its add-on hook did not load. Name `symphony` itself with --engine-command."
+_KEY_CURE = (
+    "Put the key in the environment that starts Trunkline or in ~/.symphony/.env. "
+    "To sign in instead, run `symphony` in a terminal and type /provider there."
+)
 
 
 class SymphonyEngine(LineEngine):
     program = "symphony"
     how_to_install = "Install it with `pipx install symphony-code`, or name it with --engine-command."
     capabilities = ("steer",)
+    key_variables = (
+        *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "XAI_API_KEY"),
+        *("OPENROUTER_API_KEY", "AI_GATEWAY_API_KEY", "VERCEL_AI_GATEWAY_API_KEY"),
+        *("OLLAMA_API_KEY", "LOCAL_API_KEY"),
+    )
+    archive = SymphonyArchive
     tool_prefix = HUB_PREFIX
 
     def __init__(self, context: EngineContext) -> None:
@@ -37,15 +52,20 @@ class SymphonyEngine(LineEngine):
         self._calls = Calls(workspace, context.limits.max_nesting, context.claim_hub_call, self._reply)
         self._translator = Translator(self._calls)
         self._model: str | None = None
-        self._commands: set[str] = set()
+        self._models: list[wire.ListedModel] = []
+        self._commands: list[wire.Command] = []
+        self._store = Store(context.env, context.cwd, context.limits)
+        self._saved_effort = self._store.saved_effort(context.session_id)
         self._forget_process()
+
+    @classmethod
+    def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
+        return None
 
     def _forget_process(self) -> None:
         self._ready = asyncio.Event()
         self._start_error: str | None = None
-        self._hook_error: str | None = (
-            "its add-on hook did not load. Name `symphony` itself with --engine-command."
-        )
+        self._hook_error: str | None = _NO_HOOK
         self._in_run = False
         self._held_steers: list[str] = []
         self._translator.forget_run()
@@ -58,13 +78,29 @@ class SymphonyEngine(LineEngine):
                 cause = await self._try_start()
                 if cause is None:
                     break
+                if "MissingProviderCredentials" in cause:
+                    raise KeyMissing(f"Symphony could not start: {cause}\n{_KEY_CURE}")
                 if _TORN_CONFIG not in cause or not tries_left:
                     raise EngineError(f"Symphony could not start: {cause}")
                 await self.stop()
                 await anyio.sleep(0.2)
+        if self._hook_error == _NO_HOOK and self._store.terminal_folder(self.context.session_id):
+            # It would begin an empty conversation under the same id.
+            raise EngineError(f"Symphony cannot resume a session of its terminal UI: {_NO_HOOK}")
         if self._hook_error:
             text = f"Symphony runs without your MCP tools: {self._hook_error}"
             self.context.emit(ev.Notice(level="warning", code="no_tools", text=text))
+        model = catalogue.model_option(self._model, self._models) if self._model else None
+        info = ev.SessionInfo(
+            session_id=self.context.session_id,
+            options=[option for option in (model, self._thinking()) if option],
+            commands=catalogue.slash_commands(self._commands),
+        )
+        self.context.emit(info)
+
+    def apply_option(self, option_id: str) -> bool:
+        # Its `model` command would also change the default of every later process.
+        return option_id == "thinking"
 
     def send(self, command: cmd.Command) -> None:
         match command:
@@ -92,13 +128,16 @@ class SymphonyEngine(LineEngine):
                         f"Symphony speaks protocol {frame.protocol_version}; {_PROTOCOL} is the tested one."
                     )
                     self.context.emit(ev.Notice(level="warning", code="protocol_version", text=text))
-                self.write({"type": "command/list", "request_id": "commands"})
+                self.write({"type": "model/list", "request_id": "models"})
+                self.write({"type": "command/list", "request_id": "commands"})  # It answers in order.
+            case wire.Models():
+                self._models = frame.models
             case wire.Commands():
-                self._commands = {command.name for command in frame.commands}
+                self._commands = frame.commands
                 self._ready.set()
             case wire.Error() if not self._ready.is_set():
                 self._start_error = frame.message
-                if frame.request_id:  # It runs, but cannot list its commands.
+                if frame.request_id == "commands":  # It runs, but cannot list its commands.
                     self._ready.set()
             case _:
                 for event in self._translator.translate(frame):
@@ -116,11 +155,20 @@ class SymphonyEngine(LineEngine):
 
     def is_own_command(self, text: str) -> bool:
         words = text.split(maxsplit=1)
-        return bool(words) and words[0].startswith("/") and words[0][1:].lower() in self._commands
+        return bool(words) and any(words[0].lower() == f"/{command.name}" for command in self._commands)
+
+    def _thinking(self) -> Option | None:
+        return catalogue.thinking_option(
+            self._commands, self.context.chosen.get("thinking"), self._saved_effort
+        )
 
     async def _try_start(self) -> str | None:
+        context = self.context
         self._forget_process()
-        self.spawn(launch.command_line(self.context, self._model), launch.environment(self.context))
+        # Without --model, a restart would take whatever model another process chose last.
+        model = chosen if isinstance(chosen := context.chosen.get("model"), str) else self._model
+        sessions = self._store.terminal_folder(context.session_id)
+        self.spawn(launch.command_line(context, model), launch.environment(context, sessions))
         if await self.lives_until(self._ready):
             return None
         ending = await self.lost()
@@ -137,7 +185,8 @@ class SymphonyEngine(LineEngine):
             return
         self._in_run = True
         text = prompt.text if prompt.text.strip() else "See the attached image."  # It refuses a blank prompt.
-        self.write({"type": "run", "prompt": text, "attachments": images})
+        effort = {"reasoning_effort": thinking.value} if (thinking := self._thinking()) else {}
+        self.write({"type": "run", "prompt": text, "attachments": images, **effort})
 
     def _stage(self, image: cmd.Image, number: int) -> str:
         path = self.context.folder / f"image-{number}{mimetypes.guess_extension(image.media_type) or ''}"
@@ -146,9 +195,9 @@ class SymphonyEngine(LineEngine):
 
     def _steer(self, steer: cmd.Steer) -> None:
         if not self._in_run or steer.attachments or not steer.text.strip():
-            self.context.emit(self._translator.steers.report("blocked"))
+            self.context.emit(self._translator.steers.report("blocked", steer.text))
             return
-        self._translator.unapplied_steers += 1
+        self._translator.unapplied_steers.append(steer.text)
         self._held_steers.append(steer.text)
         self._send_held_steers()
 

@@ -20,18 +20,19 @@ def command_line(context: EngineContext, model: str | None) -> list[str]:
         raise EngineError(f"Trunkline sets Symphony's {clashes[0]} itself. Remove it from the arguments.")
     argv = with_subcommand(context.argv, "stdio", _USERS_FLAGS)
     argv += ["--workspace", str(context.cwd), "--session-id", context.session_id]
-    # Without --model, a restart would take whatever model another process chose last.
-    if model and flag_value(argv, "--model") is None:
+    if model:  # The last --model wins.
         argv += ["--model", model]
     return [*_through_hook(context), *argv[1:]]
 
 
-def environment(context: EngineContext) -> dict[str, str]:
+def environment(context: EngineContext, sessions: Path | None) -> dict[str, str]:
+    """`sessions` replaces the folder in which Symphony looks for this session."""
     search_path = context.env.get("PYTHONPATH")
     settings = {
         "command": [context.endpoint.command, *context.endpoint.args],
         "prefix": HUB_PREFIX,
         "pythonpath": search_path,
+        "sessions": sessions and str(sessions),
     }
     return {
         **context.env,

@@ -1,6 +1,7 @@
 """Turns Symphony's frames into events. No I/O."""
 
 import time
+from collections import deque
 from typing import assert_never
 
 from trunkline.events import union as ev
@@ -23,7 +24,7 @@ _LIMITS: dict[str, RunStatus] = {
 class Translator:
     def __init__(self, calls: Calls) -> None:
         self.steers = Steers()
-        self.unapplied_steers = 0
+        self.unapplied_steers: deque[str] = deque()
         self._calls = calls
         self.forget_run()
 
@@ -91,14 +92,19 @@ class Translator:
                 return [_turn_end(self._usage.pop(parent, None), payload)]
             case wire.Context():
                 return [ev.ContextUsage(used_tokens=payload.tokens_used, window_tokens=payload.context_limit)]
+            case wire.CompactionStarted():
+                return [
+                    ev.Notice(level="info", code="compacting", text="Symphony is compacting its context.")
+                ]
             case wire.CompactionCompleted():
                 return [_compaction(payload)]
             case wire.MessageInjected():
                 if payload.source != "user":
                     news = {"task_type": "background_agent", "text": str(payload.content)}
                     return [ev.TaskNotification(notification=news)]
-                self.unapplied_steers = max(0, self.unapplied_steers - 1)
-                return [self.steers.report("applied")]
+                if self.unapplied_steers:
+                    self.unapplied_steers.popleft()
+                return [self.steers.report("applied", wire.text_of(payload.content))]
             case _:
                 assert_never(payload)
 
@@ -143,8 +149,7 @@ class Translator:
     def _error(self, error: wire.Error) -> list[ev.Event]:
         text = f"Symphony: {error.message}"
         if error.message.startswith(_STEER_REFUSED):
-            self.unapplied_steers = max(0, self.unapplied_steers - 1)
-            return [self.steers.report("blocked")]
+            return []  # It met the end of the run, which reports every steer that was not applied.
         if error.message.startswith(_RUN_REFUSED) and not self.run_has_started:
             return [ev.failed("run_refused", text)]
         if error.request_id or error.message.startswith(_LINE_REFUSED):
@@ -158,8 +163,8 @@ class Translator:
             result = ev.failed("errored", self._last_error or "Symphony failed, and gave no cause.").result
         result = result or RunResult(status="cancelled" if done.status == "interrupted" else "completed")
         result.model = self._model
-        lost = [self.steers.report("blocked") for _ in range(self.unapplied_steers)]
-        self.unapplied_steers = 0
+        lost = [self.steers.report("blocked", text) for text in self.unapplied_steers]
+        self.unapplied_steers.clear()
         self.forget_run()
         return [*lost, ev.Done(result=result)]
 

@@ -3,10 +3,17 @@
 An `event` frame's payload is the class whose name, in snake case, is its `event`.
 """
 
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_snake
+
+
+def text_of(content: object) -> str:
+    """A message's content is text or a list of parts."""
+    if isinstance(content, list):
+        return "".join(text_of(part.get("text")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
 
 
 class Model(BaseModel):
@@ -27,12 +34,31 @@ class Done(Model):
     status: str
 
 
-class CommandName(Model):
+class CommandOption(Model):
+    value: str
+    label: str | None = None
+    description: str | None = None
+
+
+class Command(Model):
     name: str
+    description: str = ""
+    hint: Annotated[str | None, Field(alias="inputHint")] = None
+    options: list[CommandOption] = []
 
 
 class Commands(Model):
-    commands: list[CommandName]
+    commands: list[Command]
+
+
+class ListedModel(Model):
+    id: str
+    label: str | None = None
+    provider: str | None = None
+
+
+class Models(Model):
+    models: list[ListedModel]
 
 
 class TrunklineHook(Model):
@@ -69,7 +95,8 @@ class RunLimitExceeded(Payload):
     message: str
 
 
-RunPayload = RunStarted | RunCompleted | RunCancelled | RunFailed | RunLimitExceeded
+RunEnding = RunCompleted | RunCancelled | RunFailed | RunLimitExceeded
+RunPayload = RunStarted | RunEnding
 
 
 class TextDelta(Payload):
@@ -102,6 +129,9 @@ class Context(Payload):
     context_limit: int | None = None
 
 
+class CompactionStarted(Payload): ...
+
+
 class CompactionCompleted(Payload):
     message_count_before: int
     message_count_after: int
@@ -122,6 +152,7 @@ StepPayload = (
     | Usage
     | TurnCompleted
     | Context
+    | CompactionStarted
     | CompactionCompleted
     | MessageInjected
 )
@@ -218,7 +249,7 @@ class AgentFailed(Payload):
 
 AgentPayload = AgentSpawned | AgentCompleted | AgentFailed
 AnyPayload = RunPayload | StepPayload | CallPayload | AgentPayload
-Frame = Ready | Error | Done | Commands | TrunklineHook
+Frame = Ready | Error | Done | Commands | Models | TrunklineHook
 
 _FRAMES = {to_snake(model.__name__): model for model in get_args(Frame)}
 _PAYLOADS = {to_snake(model.__name__): model for model in get_args(AnyPayload)}

@@ -2,6 +2,7 @@
 
 Symphony loads add-ons only from the user's own folder, where we must leave nothing. Python imports this file
 from PYTHONPATH; where a launcher ignores that, it is run as a script with the launcher as its argument.
+It can also point Symphony at the folder of a session that its terminal UI made.
 Only the standard library can be imported here.
 """
 
@@ -12,23 +13,27 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 _HERE = Path(__file__).parent
-_DISCOVERY = "coding_agent.addons.manager.discovery"
+_SETTINGS = json.loads(os.environ.get("TRUNKLINE_SYMPHONY_HOOK", "null"))
 
 
 class _Finder:
     """Waits for Symphony itself, so that a wrapper written in Python passes the hook on."""
 
+    def __init__(self, module: str, extend: Callable[[Any], None]) -> None:
+        self._module = module
+        self._extend = extend
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != _DISCOVERY:
+        if name != self._module:
             return None
         sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)
@@ -37,18 +42,19 @@ class _Finder:
 
             def execute_and_extend(module: ModuleType) -> None:
                 execute(module)
-                _extend(module)
+                self._extend(module)
 
             setattr(spec.loader, "exec_module", execute_and_extend)  # noqa: B010
         return spec
 
 
-def _extend(discovery: Any) -> None:
+def _extend_discovery(discovery: Any) -> None:
+    discovery.trunkline_settings = _SETTINGS
     # Symphony's shell commands are to see the user's environment, not ours.
-    settings = discovery.trunkline_settings = json.loads(os.environ.pop("TRUNKLINE_SYMPHONY_HOOK"))
+    del os.environ["TRUNKLINE_SYMPHONY_HOOK"]
     os.environ.pop("PYTHONPATH", None)
-    if settings["pythonpath"] is not None:
-        os.environ["PYTHONPATH"] = settings["pythonpath"]
+    if _SETTINGS["pythonpath"] is not None:
+        os.environ["PYTHONPATH"] = _SETTINGS["pythonpath"]
     _keep_stdin_from_children()
 
     if load_addons := getattr(discovery, "load_addons", None):
@@ -57,6 +63,16 @@ def _extend(discovery: Any) -> None:
             return load_addons((*roots, _HERE / "addons"), **options)
 
         discovery.load_addons = load_with_ours
+
+
+def _redirect_sessions(agent: Any) -> None:
+    usual = agent.sessions_dir
+
+    def sessions_dir(workspace: object = None, *, client: str = "") -> Any:
+        # Only the store names a client. Background jobs stay where they always are.
+        return Path(_SETTINGS["sessions"]) if client else usual(workspace)
+
+    agent.sessions_dir = sessions_dir
 
 
 def _keep_stdin_from_children() -> None:
@@ -73,8 +89,10 @@ def _run_shadowed_sitecustomize() -> None:
     sys.modules.setdefault("sitecustomize", ours)
 
 
-if "TRUNKLINE_SYMPHONY_HOOK" in os.environ:
-    sys.meta_path.insert(0, _Finder())
+if _SETTINGS:
+    sys.meta_path.insert(0, _Finder("coding_agent.addons.manager.discovery", _extend_discovery))
+    if _SETTINGS["sessions"]:
+        sys.meta_path.insert(0, _Finder("coding_agent.agent", _redirect_sessions))
     sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
     if __name__ == "__main__":
         del sys.argv[0]

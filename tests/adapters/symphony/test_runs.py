@@ -216,9 +216,3 @@ async def test_events_after_done_do_not_disturb_the_next_run(world, launch, mode
     assert await thread.prompt("ping") == "pong"
     await until(lambda: len(model.requests) > 1)
     assert await thread.prompt("ping") == "pong"
-
-
-async def test_a_missing_key_names_the_cure(world, launch):
-    thread = await (await launch(*SYMPHONY)).open()
-    with pytest.raises(Failed, match="MissingProviderCredentials: Set OPENAI_API_KEY"):
-        await thread.begin("hi")

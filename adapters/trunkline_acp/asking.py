@@ -1,21 +1,40 @@
-"""Permission requests and questions as ACP's one way to ask, `session/request_permission`. No I/O."""
+"""Permission requests and questions as requests to the editor, and its replies as answers. No I/O."""
 
 from dataclasses import dataclass
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
+from trunkline.events.failure import REPEATS_KEY
 from trunkline.events.record import Json
+from trunkline.sessions.forms import labels
+from trunkline.text import clip
 from trunkline.wire.rpc import Reply, Result
 from trunkline_acp import cards
 
+_PERMISSION = "session/request_permission"
+_ELICITATION = "elicitation/create"
 _SKIP = {"optionId": "skip", "name": "Do not answer", "kind": "reject_once"}
+_FIELD = "answer"
+_MESSAGE_CHARS = 4000
 
 
 @dataclass(frozen=True)
 class Ask:
     request: ev.PermissionRequest | ev.Question
     call: ev.ToolStart | None
-    """ACP asks only about a call, so a request without one gets a card of its own."""
+    takes_forms: bool
+
+    @property
+    def method(self) -> str | None:
+        """None if this editor cannot be asked."""
+        if isinstance(self.request, ev.PermissionRequest):
+            return _PERMISSION
+        return _ELICITATION if self.takes_forms else _PERMISSION if self.request.choices else None
+
+    @property
+    def needs_own_card(self) -> bool:
+        """ACP asks for permission only about a call."""
+        return self.call is None and self.method == _PERMISSION
 
     @property
     def card(self) -> ev.ToolStart:
@@ -23,40 +42,76 @@ class Ask:
         label = request.text if isinstance(request, ev.Question) else request.title
         return self.call or ev.ToolStart(tool_call_id=f"trunkline_ask_{request.request_id}", tool_name=label)
 
-    def updates_before(self) -> list[Json]:
-        return [] if self.call else [cards.started(self.card)]
+    def as_notice(self) -> ev.Notice:
+        assert isinstance(self.request, ev.Question)
+        if self.request.answer_schema:
+            text = f"{self.request.text}\nThis editor cannot show its form, so it was declined."
+        else:
+            text = f"The engine asked: {self.request.text}\nYou can answer in your next prompt."
+        return ev.Notice(level="info", code="question", text=text)
 
     def params(self) -> Json:
         request = self.request
-        if isinstance(request, ev.Question):
-            choices = [
-                {"optionId": str(number), "name": cards.title(choice), "kind": "allow_once"}
-                for number, choice in enumerate(request.choices or ())
+        if isinstance(request, ev.PermissionRequest):
+            options = [
+                {"optionId": it.option_id, "name": cards.title(it.name), "kind": it.kind}
+                for it in request.options
             ]
-            card = cards.awaiting(self.card, request.text) | {"title": cards.title(request.text)}
-            return {"toolCall": card, "options": [*choices, _SKIP]}
-        options = [
-            {"optionId": it.option_id, "name": cards.title(it.name), "kind": it.kind}
-            for it in request.options
+            params: Json = {"toolCall": cards.awaiting(self.card, request.detail), "options": options}
+            if request.repeats:
+                params["toolCall"]["title"] = cards.title(request.title)
+                params["_meta"] = {REPEATS_KEY: request.repeats.to_wire()}
+            return params
+        if self.takes_forms:
+            form = {
+                "mode": "form",
+                "message": clip(request.text, _MESSAGE_CHARS),
+                "requestedSchema": _form(request),
+            }
+            return form | {"toolCallId": self.call.tool_call_id} if self.call else form
+        choices = [
+            {"optionId": str(number), "name": cards.title(choice), "kind": "allow_once"}
+            for number, choice in enumerate(request.choices or ())
         ]
-        return {"toolCall": cards.awaiting(self.card, request.detail), "options": options}
+        card = cards.awaiting(self.card, request.text) | {"title": cards.title(request.text)}
+        return {"toolCall": card, "options": [*choices, _SKIP]}
 
     def answer(self, reply: Reply) -> Answer:
         """An error, `cancelled` or an option that was not offered is no answer."""
-        answer = Answer(request_id=self.request.request_id)
-        match reply, self.request:
-            case Result({"outcome": {"outcome": "selected", "optionId": str(picked)}}), ev.Question(
-                choices=choices
-            ):
-                answer.value = {str(number): choice for number, choice in enumerate(choices or ())}.get(
-                    picked
-                )
-            case Result({"outcome": {"outcome": "selected", "optionId": str(picked)}}), _:
-                answer.option_id = picked
+        request, answer = self.request, Answer(request_id=self.request.request_id)
+        match reply:
+            case Result({"outcome": {"outcome": "selected", "optionId": str(picked)}}):
+                if isinstance(request, ev.Question):
+                    answer.value = {str(number): it for number, it in enumerate(request.choices or ())}.get(
+                        picked
+                    )
+                else:
+                    answer.option_id = picked
+            case Result({"action": "accept"} as accepted) if isinstance(request, ev.Question):
+                content = accepted.get("content") or {}
+                if isinstance(content, dict):
+                    answer.value = content.get(_FIELD) if request.answer_schema is None else content
         return answer
 
-    def updates_after(self, resolution: ev.PermissionResolved | ev.QuestionResolved) -> list[Json]:
-        went_ahead = resolution.outcome in ("allowed", "answered")
-        if self.call is None:
-            return [cards.change(self.card.tool_call_id, status="completed" if went_ahead else "failed")]
-        return [cards.change(self.call.tool_call_id, status="in_progress")] if went_ahead else []
+
+def _form(question: ev.Question) -> Json:
+    if question.answer_schema is None:
+        field: Json = {"type": "string", "title": "Answer"}
+        field |= {"enum": question.choices} if question.choices else {}
+        if question.default and question.default in (question.choices or [question.default]):
+            field["default"] = question.default
+        return {"type": "object", "properties": {_FIELD: field}, "required": [_FIELD]}
+    schema = {
+        key: it for key, it in question.answer_schema.items() if key in ("title", "description", "required")
+    }
+    fields = question.answer_schema.get("properties")
+    properties = {name: _field(it) for name, it in fields.items()} if isinstance(fields, dict) else {}
+    return schema | {"type": "object", "properties": properties}
+
+
+def _field(field: object) -> object:
+    """ACP has MCP's forms, less the old `enumNames`."""
+    if not isinstance(field, dict) or "enumNames" not in field:
+        return field
+    kept = {key: it for key, it in field.items() if key not in ("enum", "enumNames")}
+    return kept | {"oneOf": [{"const": value, "title": label} for label, value in labels(field).items()]}

@@ -1,12 +1,12 @@
 """Tool calls as ACP draws them. No I/O."""
 
+from trunkline import markdown
 from trunkline.events import union as ev
-from trunkline.events.failure import FAILURE_KEY
+from trunkline.events.failure import CUT_OFF, FAILURE_KEY
 from trunkline.events.parts import Location
 from trunkline.events.record import Json
 from trunkline.text import clip, one_line
 from trunkline.wire import codec
-from trunkline_acp import markdown
 
 RESENT_KEY = "trunkline/resent"
 
@@ -15,11 +15,16 @@ _TITLE_CHARS = 160
 _PREVIEW_CHARS = 2000
 _PREVIEW_LINES = 20
 # Some clients drop the connection on a line of 32 MiB.
-_CONTENT_CHARS = 8 * 1024 * 1024
+CONTENT_CHARS = 8 * 1024 * 1024
+PIECE_CHARS = 1024 * 1024
 
 
 def text_content(text: str) -> Json:
     return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+def pieces(text: str) -> list[str]:
+    return [text[start : start + PIECE_CHARS] for start in range(0, len(text), PIECE_CHARS)]
 
 
 def title(text: str) -> str:
@@ -68,27 +73,32 @@ def progressed(progress: ev.ToolProgress) -> Json | None:
 def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
     content = [text_content(markdown.escaped(attempt.explain_resend())) for attempt in end.resent or ()]
     card = change(end.tool_call_id, status="failed" if end.is_error else "completed", content=content)
+    card["title"] = title(start.label or start.tool_name)  # A request may have replaced it.
     meta: Json = {RESENT_KEY: [attempt.to_wire() for attempt in end.resent]} if end.resent else {}
     if end.failure:
         # Zed folds a finished card to its title, and the verdict must not need a click.
-        card["title"] = f"{title(start.label or start.tool_name)}: {end.failure.headline()}"
+        card["title"] += f": {end.failure.headline()}"
         content.append(text_content(markdown.escaped(end.failure.verdict())))
         content.append(text_content(markdown.fenced(end.failure.detail)))
         meta[FAILURE_KEY] = end.failure.to_wire()
     else:
         content += [] if end.is_error else _diffs(start)
         content += _output(end)
+        if end.exit_code is not None:
+            content.append(text_content(f"Exit code {end.exit_code}"))
+        if end.error_code == CUT_OFF:
+            card["title"] += ": may have run"
     if end.locations:
         card["locations"] = _locations(end.locations)
-    if end.structured and len(codec.encode(end.structured)) <= _CONTENT_CHARS:
+    if end.structured and len(codec.encode(end.structured)) <= CONTENT_CHARS:
         card["rawOutput"] = end.structured
     return card | {"_meta": meta} if meta else card
 
 
 def _output(end: ev.ToolEnd) -> list[Json]:
     text = end.output_text()
-    content = [text_content(markdown.fenced(clip(text, _CONTENT_CHARS)))] if text else []
-    room = _CONTENT_CHARS
+    content = [text_content(markdown.fenced(clip(text, CONTENT_CHARS)))] if text else []
+    room = CONTENT_CHARS
     for block in end.output if isinstance(end.output, list) else ():
         if block.get("type") == "image":
             room -= len(block["data"])
@@ -100,7 +110,7 @@ def _output(end: ev.ToolEnd) -> list[Json]:
 
 def _diffs(start: ev.ToolStart) -> list[Json]:
     diffs = start.diffs or []
-    if sum(len(diff.new_text) + len(diff.old_text or "") for diff in diffs) > _CONTENT_CHARS:
+    if sum(len(diff.new_text) + len(diff.old_text or "") for diff in diffs) > CONTENT_CHARS:
         return []
     return [{"type": "diff", "path": it.path, "oldText": it.old_text, "newText": it.new_text} for it in diffs]
 

@@ -8,26 +8,16 @@ from typing import TYPE_CHECKING, Any
 import anyio
 from anyio.abc import TaskGroup
 
-from trunkline import __version__
 from trunkline.app import Gateway
 from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
 from trunkline.wire.stdio import claim_stdio
+from trunkline_acp.handshake import Abilities, greeting, read_abilities
 
 if TYPE_CHECKING:
     from trunkline_acp.threads import Threads
 
 _LAST_WORDS_SEC = 3.5
-_INITIALIZED = {
-    "protocolVersion": 1,
-    "agentCapabilities": {
-        "loadSession": False,
-        "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-        "mcpCapabilities": {"http": True, "sse": True},
-    },
-    "authMethods": [],
-    "agentInfo": {"name": "trunkline", "title": "Trunkline", "version": __version__},
-}
 
 
 async def serve(gateway: Gateway) -> None:
@@ -56,20 +46,15 @@ class _Agent:
     def __init__(self, gateway: Gateway, relays: TaskGroup) -> None:
         self._gateway = gateway
         self._relays = relays
-        self._takes_notices: bool | None = None
+        self._abilities: Abilities | None = None
         self._threads: Threads | None = None
 
     def on_request(self, request: rpc.Request) -> None:
-        match request.method:
-            case "initialize":
-                self._takes_notices = _read_handshake(request.params)
-                request.reply(_INITIALIZED)
-            case "session/new":
-                self._threads_for(request).open(request)
-            case "session/prompt":
-                self._threads_for(request).prompt(request)
-            case _:
-                raise rpc.no_such_method(request)
+        if request.method == "initialize":
+            self._abilities = read_abilities(request.params)
+            request.reply(greeting(self._abilities))
+        else:
+            self._threads_for(request).handle(request)
 
     def on_notification(self, method: str, params: dict[str, Any]) -> None:
         if self._threads and method == "session/cancel":
@@ -83,20 +68,8 @@ class _Agent:
     def _threads_for(self, request: rpc.Request) -> Threads:
         from trunkline_acp.threads import Threads
 
-        if self._takes_notices is None:
-            raise rpc.RpcError(rpc.INVALID_REQUEST, f"Send initialize before {request.method}.")
+        if self._abilities is None:
+            raise rpc.RpcError(rpc.INVALID_REQUEST, f"Send initialize before {request.method[:100]}.")
         if self._threads is None:
-            self._threads = Threads(
-                self._gateway, self.channel, self._relays, takes_notices=self._takes_notices
-            )
+            self._threads = Threads(self._gateway, self.channel, self._relays, self._abilities)
         return self._threads
-
-
-def _read_handshake(params: dict[str, Any]) -> bool:
-    """Whether the editor takes notices."""
-    if type(params.get("protocolVersion")) is not int:
-        raise rpc.RpcError(rpc.INVALID_PARAMS, "initialize needs a whole number as protocolVersion. Send 1.")
-    match params.get("clientCapabilities"):
-        case {"session": {"notices": dict()}}:
-            return True
-    return False

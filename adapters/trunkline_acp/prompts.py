@@ -1,11 +1,13 @@
-"""Turns an editor's content blocks into a prompt. No I/O."""
+"""Turns an editor's content blocks into a prompt, and back. No I/O."""
 
 from typing import assert_never
 from urllib.parse import unquote
 
+from trunkline import markdown
 from trunkline.events import commands as cmd
+from trunkline.events.record import Json
 from trunkline.wire.rpc import INVALID_PARAMS, RpcError
-from trunkline_acp import markdown, wire
+from trunkline_acp import cards, wire
 
 
 def to_prompt(blocks: list[wire.Block]) -> cmd.Prompt:
@@ -34,7 +36,26 @@ def to_prompt(blocks: list[wire.Block]) -> cmd.Prompt:
                     )
             case _:
                 assert_never(block)
-    return cmd.Prompt(text="\n\n".join(["".join(words), *files]), attachments=images or None)
+    prompt = cmd.Prompt(text="\n\n".join(["".join(words), *files]), attachments=images or None)
+    if any(isinstance(block, wire.Link | wire.Embedded) for block in blocks):
+        prompt.shown = [_shown(block) for block in blocks if not isinstance(block, wire.Image)]
+    return prompt
+
+
+def to_blocks(prompt: cmd.Prompt) -> list[Json]:
+    """The prompt as the user wrote it, but with links in place of embedded files."""
+    text = prompt.shown or [{"type": "text", "text": piece} for piece in cards.pieces(prompt.text)]
+    return [
+        *text,
+        *({"type": "image", "data": it.data, "mimeType": it.media_type} for it in prompt.attachments or ()),
+    ]
+
+
+def _shown(block: wire.Text | wire.Link | wire.Embedded) -> Json:
+    if isinstance(block, wire.Text):
+        return {"type": "text", "text": block.text}
+    uri, name = (block.uri, block.name) if isinstance(block, wire.Link) else (block.resource.uri, None)
+    return {"type": "resource_link", "uri": uri, "name": name or _place(uri).rpartition("/")[2] or uri}
 
 
 def _append(words: list[str], more: str, separator: str) -> None:

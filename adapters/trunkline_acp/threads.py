@@ -1,56 +1,185 @@
-"""Opens an editor's sessions, and finds the one that a message is for."""
+"""Answers an editor's requests about sessions, and finds the one that a message is for."""
 
-import os
-from pathlib import Path
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from weakref import WeakValueDictionary
 
+import anyio
 from anyio.abc import TaskGroup
 
 from trunkline.app import Gateway
 from trunkline.config.model import ConfigError
+from trunkline.events import commands as cmd
+from trunkline.sessions.catalogue import WrongPlace
+from trunkline.sessions.engine import EngineError, KeyMissing
+from trunkline.sessions.session import Session
+from trunkline.sessions.settings import MODE
+from trunkline.store.errors import NoSuchSession, StoreError
 from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
-from trunkline_acp import wire
+from trunkline_acp import listing, wire
+from trunkline_acp.handshake import KEY_METHOD, Abilities
 from trunkline_acp.prompts import to_prompt
 from trunkline_acp.thread import Thread
 
-_NOT_FOUND = -32002
+log = logging.getLogger(__name__)
+
+_OPTIONS_WAIT_SEC = 4
 
 
 class Threads:
-    def __init__(self, gateway: Gateway, channel: Channel, relays: TaskGroup, *, takes_notices: bool) -> None:
+    def __init__(self, gateway: Gateway, channel: Channel, tasks: TaskGroup, abilities: Abilities) -> None:
         self._gateway = gateway
         self._channel = channel
-        self._relays = relays
-        self._takes_notices = takes_notices
+        self._tasks = tasks
+        self._abilities = abilities
         self._threads: dict[str, Thread] = {}
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._handlers: dict[str, Callable[[rpc.Request], Awaitable[None]]] = {
+            "authenticate": self._authenticate,
+            "session/new": self._new,
+            "session/load": self._reopen,
+            "session/resume": self._reopen,
+            "session/list": self._list,
+            "session/close": self._close,
+            "session/delete": self._delete,
+            "session/set_mode": self._set_mode,
+            "session/set_config_option": self._set_option,
+            "session/prompt": self._prompt,
+            "_session/steering": self._steer,
+        }
 
-    def open(self, request: rpc.Request) -> None:
-        params = wire.read_params(wire.NewSession, request)
-        if not (os.path.isabs(params.cwd) and os.path.isdir(params.cwd)):
-            text = f"cwd must be the absolute path of a folder that exists, and {params.cwd[:500]!r} is not."
-            raise rpc.RpcError(rpc.INVALID_PARAMS, text)
-        try:
-            session = self._gateway.open_session(Path(params.cwd), params.servers())
-        except ConfigError as error:
-            raise wire.engine_error(str(error)) from None
-        thread = self._threads[session.id] = Thread(session, self._channel, takes_notices=self._takes_notices)
-        request.reply({"sessionId": session.id})
-        self._relays.start_soon(thread.relay)
-
-    def prompt(self, request: rpc.Request) -> None:
-        params = wire.read_params(wire.Prompt, request)
-        thread = self._threads.get(params.session_id)
-        if thread is None:
-            raise rpc.RpcError(
-                _NOT_FOUND, f"There is no session {params.session_id[:100]!r}. Send session/new."
-            )
-        thread.prompt(request, to_prompt(params.prompt))
+    def handle(self, request: rpc.Request) -> None:
+        if request.method not in self._handlers:
+            raise rpc.no_such_method(request)
+        self._tasks.start_soon(self._answer, request)
 
     def cancel_session(self, session_id: str) -> None:
-        if thread := self._threads.get(session_id):
-            thread.cancel()
+        self._tasks.start_soon(self._cancel, session_id)
 
     def cancel_request(self, request_id: object) -> None:
+        self._tasks.start_soon(self._cancel_prompt, request_id)
+
+    async def _answer(self, request: rpc.Request) -> None:
+        try:
+            with _as_rpc_error():
+                async with self._turn(request.params.get("sessionId")):
+                    await self._handlers[request.method](request)
+        except rpc.RpcError as error:
+            request.fail(error)
+        except Exception as error:  # One request must not end the other sessions.
+            log.exception("handling %s failed", request.method)
+            request.fail(wire.engine_error(f"Trunkline failed: {error!r}"))
+
+    def _turn(self, session_id: object) -> asyncio.Lock:
+        """What is said about one session takes effect in order."""
+        return (
+            self._turns.setdefault(session_id, asyncio.Lock())
+            if isinstance(session_id, str)
+            else asyncio.Lock()
+        )
+
+    async def _cancel(self, session_id: str) -> None:
+        async with self._turn(session_id):
+            if thread := self._threads.get(session_id):
+                thread.cancel()
+
+    async def _cancel_prompt(self, request_id: object) -> None:
         for thread in self._threads.values():
             if any(prompt.id == request_id for prompt in thread.prompts):
                 thread.cancel()
+
+    async def _new(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.NewSession, request)
+        session = self._gateway.open_session(params.folder(), params.servers())
+        await self._present(request, session, sessionId=session.id)
+
+    async def _reopen(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.OldSession, request)
+        session = await self._gateway.reopen_session(params.session_id, params.folder(), params.servers())
+        await self._present(request, session)
+
+    async def _present(self, request: rpc.Request, session: Session, **more: str) -> None:
+        thread = Thread(session, self._channel, self._abilities)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(session.close)
+            history = session.history()
+            if earlier := self._threads.pop(session.id, None):
+                await earlier.ended.wait()
+            if request.method == "session/load":
+                await thread.replay(history)
+            if not session.settings.knows_options:  # Past this time, they follow in an update.
+                with anyio.move_on_after(_OPTIONS_WAIT_SEC):
+                    await session.start_engine()
+            on_failure.pop_all()
+        self._threads[session.id] = thread
+        request.reply(more | thread.opening())
+        self._tasks.start_soon(thread.relay)
+
+    async def _list(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.ListSessions, request)
+        request.reply(listing.page(await self._gateway.catalogue.headings(params.folder()), params.cursor))
+
+    async def _close(self, request: rpc.Request) -> None:
+        await self._end(self._find(wire.read_params(wire.InSession, request)))
+        request.reply({})
+
+    async def _delete(self, request: rpc.Request) -> None:
+        session_id = wire.read_params(wire.InSession, request).session_id
+        if thread := self._threads.get(session_id):
+            await self._end(thread)
+        await self._gateway.store.shelf.delete(session_id)
+        request.reply({})
+
+    async def _end(self, thread: Thread) -> None:
+        del self._threads[thread.session.id]
+        thread.session.close()
+        await thread.ended.wait()
+
+    async def _set_mode(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.SetMode, request)
+        await self._find(params).set_option(MODE, params.mode_id)
+        request.reply({})
+
+    async def _set_option(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.SetOption, request)
+        request.reply({"configOptions": await self._find(params).set_option(params.config_id, params.value)})
+
+    async def _prompt(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.Prompt, request)
+        self._find(params).prompt(request, to_prompt(params.prompt))
+
+    async def _steer(self, request: rpc.Request) -> None:
+        params = wire.read_params(wire.Prompt, request)
+        session, prompt = self._find(params).session, to_prompt(params.prompt)
+        if is_running := session.is_running:
+            session.send(cmd.Steer(text=prompt.text, attachments=prompt.attachments))
+        request.reply({"outcome": "injected" if is_running else "promptRequired"})
+
+    async def _authenticate(self, request: rpc.Request) -> None:
+        if request.params.get("methodId") != KEY_METHOD:
+            raise rpc.RpcError(rpc.INVALID_PARAMS, f"The only methodId is {KEY_METHOD!r}.")
+        for thread in list(self._threads.values())[-1:]:
+            if isinstance(error := await thread.session.start_engine(), KeyMissing):
+                raise rpc.RpcError(wire.LOGIN_NEEDED, str(error))
+        request.reply({})
+
+    def _find(self, params: wire.InSession) -> Thread:
+        if thread := self._threads.get(params.session_id):
+            return thread
+        advice = "Send session/new, session/load or session/resume."
+        raise rpc.RpcError(wire.NOT_FOUND, f"There is no session {params.session_id[:100]!r} open. {advice}")
+
+
+@contextlib.contextmanager
+def _as_rpc_error() -> Iterator[None]:
+    try:
+        yield
+    except NoSuchSession as error:
+        raise rpc.RpcError(wire.NOT_FOUND, str(error)) from None
+    except (cmd.CommandRefused, WrongPlace) as error:
+        raise rpc.RpcError(rpc.INVALID_PARAMS, str(error)) from None
+    except (ConfigError, EngineError, StoreError) as error:
+        raise wire.engine_error(str(error)) from None

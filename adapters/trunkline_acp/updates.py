@@ -1,63 +1,68 @@
-"""Turns one session's events into `session/update` payloads. No I/O."""
+"""Turns one conversation's events, live or stored, into `session/update` payloads. No I/O."""
 
-from collections import deque
-from itertools import count
 from typing import assert_never
 
 from trunkline.events import union as ev
 from trunkline.events.record import Json
-from trunkline.events.roster import ROSTER_KEY
-from trunkline.sessions.notices import as_notice
-from trunkline.text import clip
-from trunkline_acp import cards, markdown
-
-NOTICE_KEY = "trunkline/notice"
-
-_CHUNK_CHARS = 1024 * 1024
-_NOTICE_CHARS = 20_000
-_MOST_HELD_NOTICES = 100
+from trunkline_acp import cards, prompts
+from trunkline_acp.asking import Ask
+from trunkline_acp.calls import Calls
+from trunkline_acp.handshake import Abilities
+from trunkline_acp.notices import Notices
 
 
 class Updates:
-    def __init__(self, *, takes_notices: bool) -> None:
-        self.open_calls: dict[str, ev.ToolStart] = {}
-        self._takes_notices = takes_notices
-        self._in_run = False
-        self._held: deque[Json] = deque(maxlen=_MOST_HELD_NOTICES)
-        self._notice_numbers = count(1)
+    def __init__(self, session_id: str, speaker: str | None, cwd: str, abilities: Abilities) -> None:
+        """`speaker` is the call whose subagent this conversation is, if it is not the engine's own."""
+        self.session_id = session_id
+        self.calls = Calls(speaker, cwd, draws_terminals=abilities.terminal_cards)
+        self.notices = Notices(abilities)
+        self.asks: dict[str, Ask] = {}
+        self._speaker = speaker
+        self._abilities = abilities
         self._follows_text = False
 
     def translate(self, event: ev.Event) -> list[Json]:
         if event.type == "text_delta":  # Nearly every event is one, and this is cheaper than a match.
-            if event.parent_tool_call_id:
+            if event.parent_tool_call_id != self._speaker:
                 return []
             # An editor would run two messages together.
             gap, self._follows_text = "\n\n" if self._follows_text else "", False
             return _chunks("agent_message_chunk", gap + event.delta)
         match event:
             case ev.ReasoningDelta():
-                return [] if event.parent_tool_call_id else _chunks("agent_thought_chunk", event.delta)
+                if event.parent_tool_call_id == self._speaker:
+                    return _chunks("agent_thought_chunk", event.delta)
             case ev.TextEnd():
-                self._follows_text = self._follows_text or event.parent_tool_call_id is None
+                if event.parent_tool_call_id != self._speaker:
+                    return self.calls.subagent_said(event)
+                self._follows_text = True
             case ev.RunStart():
-                self._in_run, self._follows_text = True, False
-                return [self._held.popleft() for _ in range(len(self._held))]
+                self._follows_text = self._follows_text and event.cause == "goal"
+                said = self._user_said(prompts.to_blocks(event.prompt) if event.prompt else [], event.run_id)
+                return [*said, *self.notices.run_started(event)]
+            case ev.HumanInput(delivery="applied", text=str(text)):
+                return self._user_said([{"type": "text", "text": text}], event.input_id)
             case ev.Done():
-                self._in_run = False
+                return [*self.calls.run_ended(), *self.notices.run_ended(event)]
             case ev.ToolStart():
-                self.open_calls[event.tool_call_id], self._follows_text = event, False
-                return [cards.started(event)]
+                self._follows_text = False
+                return self.calls.start(event)
+            case ev.ToolOutput():
+                return self.calls.output(event)
             case ev.ToolProgress():
                 return [update] if (update := cards.progressed(event)) else []
             case ev.ToolEnd():
-                return [cards.ended(self.open_calls.pop(event.tool_call_id), event)]
+                return self.calls.end(event)
+            case ev.TaskProgress():
+                return self.calls.task(event)
             case ev.Plan():
                 entries = [
                     {"content": it.content, "status": it.status, "priority": "medium"} for it in event.entries
                 ]
                 return [{"sessionUpdate": "plan", "entries": entries}]
             case ev.ContextUsage():
-                if event.window_tokens and event.parent_tool_call_id is None:
+                if event.window_tokens and event.parent_tool_call_id == self._speaker:
                     return [
                         {
                             "sessionUpdate": "usage_update",
@@ -65,64 +70,62 @@ class Updates:
                             "size": event.window_tokens,
                         }
                     ]
-            case ev.ToolRosterDelta():
-                return self._notice(event, {ROSTER_KEY: event.delta.summary()})
+            case ev.PermissionRequest() | ev.Question():
+                return self._open_ask(event)
+            case ev.PermissionResolved() | ev.QuestionResolved():
+                return self._close_ask(event)
             case (
                 ev.Notice()
+                | ev.ToolRosterDelta()
                 | ev.ServerStatus()
                 | ev.TextRetracted()
                 | ev.Status()
                 | ev.Compacted()
                 | ev.CompactionOutcome()
                 | ev.TaskNotification()
+                | ev.Goal()
+                | ev.HumanInput()
             ):
-                return self._notice(event, {})
-            case ev.PermissionRequest() | ev.PermissionResolved() | ev.Question() | ev.QuestionResolved():
-                pass  # These are requests, not updates.
+                return self.notices.translate(event)
             case (
                 ev.WiringManifest()
                 | ev.SessionInfo()
-                | ev.Goal()
                 | ev.WorkspaceChanged()
                 | ev.EngineEvent()
                 | ev.TurnEnd()
-                | ev.HumanInput()
                 | ev.SteeringInjected()
                 | ev.MessageCommitted()
                 | ev.Diagnostics()
-                | ev.ToolOutput()
-                | ev.TaskProgress()
                 | ev.ToolDisclosure()
             ):
-                pass  # An editor is not shown these.
+                pass  # These are not part of the conversation that an editor draws.
             case _:
                 assert_never(event)
         return []
 
-    def _notice(self, event: ev.Event, meta: Json) -> list[Json]:
-        notice = as_notice(event)
-        if notice is None:
-            return []
-        title, text = cards.title(notice.text.partition("\n")[0]), clip(notice.text, _NOTICE_CHARS)
-        meta = {NOTICE_KEY: {"level": notice.level, "code": notice.code}, **meta}
-        if self._takes_notices:
-            update = {"sessionUpdate": "notice", "severity": notice.level, "title": title, "_meta": meta}
-            return [update if text == title else update | {"description": text}]
-        self._held.append(
-            {
-                "sessionUpdate": "tool_call",
-                "toolCallId": f"trunkline_notice_{next(self._notice_numbers)}",
-                "title": title,
-                "kind": "other",
-                "status": "completed",
-                "content": [cards.text_content(markdown.escaped(text))],
-                "_meta": meta,
-            }
-        )
-        return [self._held.pop()] if self._in_run else []
+    def _user_said(self, blocks: list[Json], message_id: str | None) -> list[Json]:
+        if not self.notices.is_replaying:
+            return []  # The editor has drawn it.
+        return [
+            {"sessionUpdate": "user_message_chunk", "content": it, "messageId": message_id} for it in blocks
+        ]
+
+    def _open_ask(self, request: ev.PermissionRequest | ev.Question) -> list[Json]:
+        call = self.calls.open.get(request.tool_call_id or "")
+        ask = self.asks[request.request_id] = Ask(request, call, takes_forms=self._abilities.forms)
+        if ask.method is None:
+            return self.notices.translate(ask.as_notice())
+        return [cards.started(ask.card)] if ask.needs_own_card else []
+
+    def _close_ask(self, resolution: ev.PermissionResolved | ev.QuestionResolved) -> list[Json]:
+        ask = self.asks.pop(resolution.request_id)
+        went_ahead = resolution.outcome in ("allowed", "answered")
+        if ask.needs_own_card:
+            return [cards.change(ask.card.tool_call_id, status="completed" if went_ahead else "failed")]
+        return self.calls.resume(ask.call.tool_call_id) if ask.call and went_ahead else []
 
 
 def _chunks(kind: str, text: str) -> list[Json]:
-    if len(text) > _CHUNK_CHARS:
-        return _chunks(kind, text[: len(text) // 2]) + _chunks(kind, text[len(text) // 2 :])
+    if len(text) > cards.PIECE_CHARS:
+        return [chunk for piece in cards.pieces(text) for chunk in _chunks(kind, piece)]
     return [{"sessionUpdate": kind, "content": {"type": "text", "text": text}}]

@@ -1,5 +1,7 @@
 """The parameters that an editor sends (ACP v1), as far as they are used here."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
@@ -8,6 +10,9 @@ from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry
 from trunkline.config.mistakes import describe
 from trunkline.events.record import Record
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
+
+LOGIN_NEEDED = -32000
+NOT_FOUND = -32002
 
 _Params = TypeVar("_Params", bound=Record)
 
@@ -34,6 +39,12 @@ class NewSession(Record):
     cwd: str
     mcp_servers: list[Any] = Field(default_factory=list)
 
+    def folder(self) -> Path:
+        if not (os.path.isabs(self.cwd) and os.path.isdir(self.cwd)):
+            text = f"cwd must be the absolute path of a folder that exists, and {self.cwd[:500]!r} is not."
+            raise RpcError(INVALID_PARAMS, text)
+        return Path(self.cwd)
+
     def servers(self) -> dict[str, ServerEntry]:
         """One entry that cannot be used does not cost the others."""
         entries: dict[str, ServerEntry] = {}
@@ -42,6 +53,33 @@ class NewSession(Record):
             name = name if isinstance(name, str) and name else f"server{number}"
             entries[f"{name}{number}" if name in entries else name] = _server(entry)
         return entries
+
+
+class InSession(Record):
+    session_id: str
+
+
+class OldSession(NewSession, InSession):
+    pass
+
+
+class ListSessions(Record):
+    cwd: str | None = None
+    cursor: str | None = None
+
+    def folder(self) -> Path | None:
+        if self.cwd is not None and (not os.path.isabs(self.cwd) or "\0" in self.cwd):
+            raise RpcError(INVALID_PARAMS, f"cwd must be an absolute path, and {self.cwd[:500]!r} is not.")
+        return None if self.cwd is None else Path(self.cwd)
+
+
+class SetMode(InSession):
+    mode_id: str
+
+
+class SetOption(InSession):
+    config_id: str
+    value: str | bool
 
 
 class Text(Record):
@@ -58,6 +96,7 @@ class Image(Record):
 class Link(Record):
     type: Literal["resource_link"]
     uri: str
+    name: str | None = None
 
 
 class Contents(Record):
@@ -75,8 +114,7 @@ class Embedded(Record):
 Block = Text | Image | Link | Embedded
 
 
-class Prompt(Record):
-    session_id: str
+class Prompt(InSession):
     prompt: list[Annotated[Block, Field(discriminator="type")]]
 
 

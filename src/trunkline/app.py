@@ -6,8 +6,8 @@ are imported with the first session.
 
 from __future__ import annotations
 
+import asyncio
 import os
-import shlex
 import shutil
 import tempfile
 import uuid
@@ -21,6 +21,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from trunkline.config.engines import name_engine
+from trunkline.config.folders import state_folder
 from trunkline.config.load import load_config
 from trunkline.config.model import Config, ConfigError
 from trunkline.wire.process import SpawnError, find_program
@@ -29,12 +31,15 @@ from trunkline.wire.scratch import scratch_folder
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
-    from trunkline.config.entries import EngineConfig, ServerEntry
-    from trunkline.hub.gate import Grants
+    from trunkline.config.entries import ServerEntry
+    from trunkline.hub.booking import Books
     from trunkline.hub.hub import Hub
     from trunkline.hub.pool import Offer, ServerPool
+    from trunkline.sessions.catalogue import Catalogue
     from trunkline.sessions.engine import Engine, EngineChoice
     from trunkline.sessions.session import Session
+    from trunkline.store.journal import Journal
+    from trunkline.store.store import Store
 
 _OUR_TOKENS = ("TRUNKLINE_CLIENT_TOKEN", "TRUNKLINE_OPERATOR_TOKEN")
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
@@ -49,61 +54,48 @@ class Options:
     http: str | None = None
 
 
-@dataclass(frozen=True)
-class _NamedEngine:
-    kind: str
-    settings: EngineConfig | None
-    command: list[str]
-    """From --engine-command."""
-
-
 class Gateway:
     def __init__(self, config: Config, options: Options, group: TaskGroup, scratch: Path) -> None:
         self.limits = config.limits
         self.options = options
         self._config = config
-        self._engine = (
-            _name_engine(config, options.engine, options.engine_command) if options.engine else None
-        )
+        self._engine = None
+        if options.engine:
+            kinds = _installed("trunkline.engines").names
+            self._engine = name_engine(config, options.engine, options.engine_command, kinds)
         self._group = group
         self._scratch = scratch
-        self._grants: Grants = set()
-        self._sessions: set[Session] = set()
+        self._sessions: dict[str, Session] = {}
+        self._pruning: asyncio.Task[None] | None = None
 
     def open_session(self, cwd: Path, editors_servers: dict[str, ServerEntry]) -> Session:
-        """Returns at once, while the servers and the engine start. Raises ConfigError without an engine."""
-        from trunkline.sessions.recording import Recording
-        from trunkline.sessions.session import Session
+        """Returns at once, while the servers and the engine start. Raises ConfigError or StoreError."""
+        from trunkline.store.journal import Heading
 
-        choice = self._choice
-        try:
-            find_program(choice.argv[0], cwd, choice.env)
-        except SpawnError as error:
-            raise ConfigError(f"The engine's {error}. {choice.adapter.how_to_install}") from None
-        session_id = str(uuid.uuid4())
-        with ExitStack() as cleanup:
-            folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
-            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-            recording = Recording(record / f"{session_id}.jsonl") if (record := self.options.record) else None
-            hub = self._open_engines_hub(f"hub:{session_id}", cwd, editors_servers)
-            session = Session(session_id, cwd, choice, hub, self.limits)
-            if recording:
-                session.tap(recording.write)
-                cleanup.callback(recording.close)
-            self._sessions.add(session)
-            cleanup.callback(self._sessions.remove, session)
-            self._group.start_soon(self._live, session, folder, cleanup.pop_all())
-        return session
+        self._check_engine(cwd)
+        heading = Heading(str(uuid.uuid4()), self.engine.kind, str(cwd))
+        return self._start(self.store.shelf.create(heading, []), editors_servers)
+
+    async def reopen_session(
+        self, session_id: str, cwd: Path, editors_servers: dict[str, ServerEntry]
+    ) -> Session:
+        """Closes it first if it is open here. Also raises EngineError, for a session of the engine's own."""
+        self._check_engine(cwd)
+        self.catalogue.check(session_id, cwd)
+        if session := self._sessions.get(session_id):
+            session.close()
+        return self._start(await self.catalogue.open(session_id, cwd), editors_servers)
 
     def open_hub(self, source: str, offer: Offer, *, is_quiet: bool = False) -> Hub:
         """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
+        from trunkline.hub.booking import Books
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
 
-        config = self._config
-        gate = Gate(config.rules_by_file, self._grants, offer.project, asks=False)
+        config, books = self._config, Books(self.store.ledger)
+        gate = Gate(config.rules_by_file, self.store.grants, offer.project, asks=False)
         naming = Naming(config.max_name_length, ())
-        return Hub(source, config.servers, offer, self._pool, gate, naming, is_quiet=is_quiet)
+        return Hub(source, config.servers, offer, self._pool, gate, books, naming, is_quiet=is_quiet)
 
     def login_to(self, server: str) -> Callable[[Callable[[str], None]], Awaitable[None]]:
         """`server` is a configured name or a URL. The result takes a function that prints to the user."""
@@ -126,18 +118,41 @@ class Gateway:
             self._pool.stop_all()
 
     def close_sessions(self) -> None:
-        for session in self._sessions:
+        for session in self._sessions.values():
             session.close()
 
+    def close_store(self) -> None:
+        if self._pruning:
+            self._pruning.cancel()
+        if "store" in vars(self):
+            self.store.close()
+
     @cached_property
-    def _choice(self) -> EngineChoice:
+    def store(self) -> Store:
+        from trunkline.store.store import Store
+
+        return Store(state_folder(), self._config.retention)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        from trunkline.sessions.catalogue import Catalogue
+
+        engine = self.engine
+        kind = engine.adapter.archive
+        archive = kind(engine.argv, engine.env, self.limits) if kind else None
+        return Catalogue(self.store.shelf, engine.kind, archive)
+
+    @cached_property
+    def engine(self) -> EngineChoice:
         from trunkline.config.entries import EngineConfig
+        from trunkline.config.secrets import secrets_in, secrets_in_arguments
         from trunkline.sessions.engine import EngineChoice
+        from trunkline.store.redaction import REDACTOR
 
         assert self._engine
         settings = self._engine.settings or EngineConfig()
         adapter: type[Engine] = _installed("trunkline.engines")[self._engine.kind].load()
-        return EngineChoice(
+        choice = EngineChoice(
             kind=self._engine.kind,
             adapter=adapter,
             argv=[*(self._engine.command or [settings.command or adapter.program]), *settings.args],
@@ -145,34 +160,76 @@ class Gateway:
             call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
             startup_timeout_sec=settings.startup_timeout_sec,
         )
+        keys = [choice.env.get(name, "") for name in adapter.key_variables]
+        REDACTOR.add([*keys, *secrets_in(settings.env), *secrets_in_arguments(choice.argv)])
+        return choice
 
     @cached_property
     def _pool(self) -> ServerPool:
         from trunkline.hub.pool import ServerPool
 
+        # Only a gateway that adds to the store prunes it.
+        self._pruning = asyncio.create_task(self.store.keep_pruned())
         return ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
 
-    def _open_engines_hub(self, source: str, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
+    def _check_engine(self, cwd: Path) -> None:
+        try:
+            find_program(self.engine.argv[0], cwd, self.engine.env)
+        except SpawnError as error:
+            raise ConfigError(f"The engine's {error}. {self.engine.adapter.how_to_install}") from None
+
+    def _start(self, journal: Journal, editors_servers: dict[str, ServerEntry]) -> Session:
+        from trunkline.hub.booking import Books
+        from trunkline.sessions.recording import Recording
+        from trunkline.sessions.recovery import recover
+        from trunkline.sessions.session import Session
+
+        session_id, shelf = journal.heading.id, self.store.shelf
+        with ExitStack() as cleanup:
+            cleanup.callback(journal.close)
+            books = Books(self.store.ledger, session_id)
+            past = recover(shelf.events(session_id), books)
+            if past.ending:
+                journal.state.missed += past.missed
+                journal.store_now(past.ending)
+            folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+            recording = Recording(record, session_id) if (record := self.options.record) else None
+            hub = self._open_engines_hub(books, Path(journal.heading.cwd), editors_servers)
+            session = self._sessions[session_id] = Session(
+                journal, past, shelf, self.engine, hub, self.limits
+            )
+            if recording:
+                session.tap(recording.write)
+                cleanup.callback(recording.close)
+            self._group.start_soon(self._live, session, folder, cleanup.pop_all())
+        return session
+
+    def _open_engines_hub(self, books: Books, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
         from trunkline.config.entries import with_editors
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
         from trunkline.hub.pool import FolderAsRoot, Offer
+        from trunkline.sessions import forms
         from trunkline.sessions.waiting import WAIT_CALL
 
         config = self._config
-        room = _LONGEST_NAME_THAT_MODELS_TAKE - len(self._choice.adapter.tool_prefix)
+        room = _LONGEST_NAME_THAT_MODELS_TAKE - len(self.engine.adapter.tool_prefix)
         return Hub(
-            source=source,
+            source=f"hub:{books.session}",
             entries=with_editors(config.servers, editors_servers),
-            offer=Offer(project, FolderAsRoot(project)),
+            offer=Offer(project, FolderAsRoot(project), forms.CAPABILITIES),
             pool=self._pool,
-            gate=Gate(config.rules_by_file, self._grants, project, asks=True),
+            gate=Gate(config.rules_by_file, self.store.grants, project, asks=True),
+            books=books,
             naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL,)),
         )
 
     async def _live(self, session: Session, folder: Path, cleanup: ExitStack) -> None:
         with cleanup:
             await session.live(folder, _installed("trunkline.tools")["endpoint"].load())
+        if self._sessions.get(session.id) is session:
+            del self._sessions[session.id]
 
 
 Front = Callable[[Gateway], Awaitable[None]]
@@ -192,9 +249,10 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
             options.record.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ConfigError(f"--record {options.record}: {error.strerror}. Name a folder.") from None
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, ExitStack() as last:
         async with anyio.create_task_group() as group:
             gateway = Gateway(config, options, group, scratch)
+            last.callback(gateway.close_store)
             try:
                 yield gateway
             finally:
@@ -204,29 +262,3 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
 @cache
 def _installed(group: str) -> EntryPoints:
     return entry_points(group=group)
-
-
-def _name_engine(config: Config, name: str, command: str | None) -> _NamedEngine:
-    kinds = _installed("trunkline.engines").names
-    settings = config.engines.get(name)
-    if isinstance(settings, ConfigError):
-        raise settings
-    kind = settings.kind if settings and settings.kind else name
-    if kind not in kinds:
-        if settings:
-            known = ", ".join(sorted(kinds))
-            raise ConfigError(f'The engine {name!r} needs a "kind" that is one of: {known}.')
-        known = ", ".join(sorted({*kinds, *config.engines}))
-        raise ConfigError(f"There is no engine {kind!r}. Give --engine one of: {known}.")
-    return _NamedEngine(kind, settings, _split(command))
-
-
-def _split(command: str | None) -> list[str]:
-    try:
-        words = shlex.split(command or "")
-    except ValueError as error:
-        raise ConfigError(f"--engine-command: {error}. Quote it as you would for a shell.") from None
-    # The engine runs in the session's folder, but this path was typed from here.
-    if words and os.sep in words[0]:
-        words[0] = os.path.abspath(os.path.expanduser(words[0]))
-    return words

@@ -7,16 +7,26 @@ from pathlib import Path
 
 from acp import schema
 from jsonschema import Draft202012Validator
+from pydantic import TypeAdapter
 
 _PARAMS = {
     "session/update": "SessionNotification",
     "session/request_permission": "RequestPermissionRequest",
+    "elicitation/create": "CreateElicitationRequest",
     "$/cancel_request": "CancelRequestNotification",
 }
 _RESULTS = {
     "initialize": "InitializeResponse",
     "session/new": "NewSessionResponse",
     "session/prompt": "PromptResponse",
+    "session/load": "LoadSessionResponse",
+    "session/resume": "ResumeSessionResponse",
+    "session/list": "ListSessionsResponse",
+    "session/close": "CloseSessionResponse",
+    "session/delete": "DeleteSessionResponse",
+    "session/set_mode": "SetSessionModeResponse",
+    "session/set_config_option": "SetSessionConfigOptionResponse",
+    "authenticate": "AuthenticateResponse",
 }
 
 
@@ -27,15 +37,26 @@ def check_message(message, answers):
         part, definition = "params", _PARAMS[message["method"]]
     elif "error" in message:
         part, definition = "error", "Error"
+    elif answers.startswith("_"):
+        return
     else:
         part, definition = "result", _RESULTS[answers]
     assert set(message) <= {"jsonrpc", "id", "method", part}
     body = message[part]
     # The SDK drops unknown keys and mends bad values. An exact round trip shows that it did neither.
-    parsed = getattr(schema, definition).model_validate(body)
-    assert parsed.model_dump(by_alias=True, exclude_unset=True) == body
+    model = _sdk_model(definition)
+    again = model.dump_python(model.validate_python(body), by_alias=True, exclude_unset=True)
+    for read, sent in zip(again.get("authMethods", ()), body.get("authMethods", ()), strict=True):
+        if "type" not in sent:  # The schema's default kind, which the SDK reads as a terminal.
+            read.pop("type", None)
+    assert again == body
     if official := os.environ.get("ACP_SCHEMA"):
         _official_validator(official, definition).validate(body)
+
+
+@cache
+def _sdk_model(definition):
+    return TypeAdapter(getattr(schema, definition))
 
 
 @cache

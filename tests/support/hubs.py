@@ -6,10 +6,13 @@ import contextlib
 import anyio
 
 from trunkline.config.entries import Rule, ServerConfig
+from trunkline.config.model import Retention
+from trunkline.hub.booking import Books
 from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
 from trunkline.hub.hub import Hub, Naming
 from trunkline.hub.pool import FolderAsRoot, Offer, ServerPool
+from trunkline.store.store import Store
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect
 
@@ -46,15 +49,23 @@ def verdict(outcome):
 @contextlib.asynccontextmanager
 async def hubs(world, **limits):
     """Yields a function that opens a hub. They all share one pool."""
-    opened, grants = [], set()
+    opened, store = [], Store(world.state, Retention())
     async with anyio.create_task_group() as group:
         pool = ServerPool(group, connect, Limits(**limits))
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
             entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
-            gate = Gate([[Rule(**rule) for rule in file] for file in rules], grants, project, asks=True)
+            gate = Gate([[Rule(**rule) for rule in file] for file in rules], store.grants, project, asks=True)
             opened.append(
-                hub := Hub("test", entries, Offer(project, FolderAsRoot(project)), pool, gate, Naming(64, ()))
+                hub := Hub(
+                    "test",
+                    entries,
+                    Offer(project, FolderAsRoot(project)),
+                    pool,
+                    gate,
+                    Books(store.ledger),
+                    Naming(64, ()),
+                )
             )
             await hub.take_baseline()
             return hub
@@ -64,6 +75,7 @@ async def hubs(world, **limits):
         finally:
             for hub in opened:
                 hub.close()
+            store.close()
 
 
 @contextlib.asynccontextmanager

@@ -66,13 +66,14 @@ class World:
         self.project = root / "project"
         self.home = root / "home"
         self.records = root / "records"
+        self.state = self.home / "trunkline"
         self.project.mkdir()
         self.home.mkdir()
         # Nothing else is inherited, so that no real key can send a test to a real provider.
         self.env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.home),
-            "TRUNKLINE_HOME": str(self.home / "trunkline"),
+            "TRUNKLINE_HOME": str(self.state),
         }
 
     def write_json(self, name, value):

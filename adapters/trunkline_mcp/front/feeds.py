@@ -119,7 +119,11 @@ class Feeds:
             if feed.peer.writer.is_full:
                 is_behind = True
                 continue
-            if "tools" in feed.lists and feed.roster and (delta := roster.delta_from(feed.roster)):
+            if (
+                "tools" in feed.lists
+                and feed.roster
+                and (delta := roster.delta_from(feed.roster.fingerprints))
+            ):
                 feed.send("notifications/tools/list_changed", {"_meta": {ROSTER_KEY: delta.summary()}})
             for (method, _), params in feed.owed.items():
                 feed.send(method, params)

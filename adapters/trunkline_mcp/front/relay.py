@@ -12,17 +12,18 @@ from itertools import count
 from trunkline.events.failure import FAILURE_KEY
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
+from trunkline.hub.booking import Terms
 from trunkline.hub.call import Call
 from trunkline.hub.connection import ORPHANED, Respond, Withdraw, refusal
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.hub import Hub
 from trunkline.hub.library import Library
-from trunkline.hub.outcome import NOT_FOUND, Outcome, text_result
+from trunkline.hub.outcome import INVALID, NOT_FOUND, Outcome, text_result
 from trunkline.hub.roster import Member
 from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
-from trunkline_mcp.front import eras, questions, seals
+from trunkline_mcp.front import eras, keys, questions, seals
 from trunkline_mcp.front.asked import Asked, nothing_to_stop
 
 _PARKED_SEC = 600
@@ -41,8 +42,7 @@ class Relays:
     def call_tool(self, asked: Asked, call_id: str) -> None:
         if opened := self._open(asked):
             params, reach = opened
-            call = self._hub.new_call(call_id, params, asked.asker)
-            call.earlier_rounds = reach
+            call = self._hub.new_call(call_id, params, asked.asker, Terms(keys.key_of(asked.params), reach))
             relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
             relay.stop = asked.stop = call.cancel
             call.start(relay)
@@ -183,10 +183,12 @@ class Relay:
         self._asked.reply(result | {"resultType": "input_required", "requestState": state})
 
     def _deliver(self, ending: Outcome) -> None:
+        if ending.replay:
+            ending = keys.marked(ending, takes_rounds=self._asked.is_modern)
         asked, result, self.stop = self._asked, ending.result, nothing_to_stop
         if ending.error:
             asked.fail(protocol.as_error(ending.error))
-        elif ending.error_code == NOT_FOUND:
+        elif ending.error_code in (NOT_FOUND, INVALID):
             asked.fail(rpc.RpcError(rpc.INVALID_PARAMS, result["content"][0]["text"]))
         elif ending.failure and self._call is None:  # Only a tool's result can say that it is an error.
             data = {FAILURE_KEY: ending.failure.to_wire()}

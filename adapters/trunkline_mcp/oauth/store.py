@@ -12,7 +12,9 @@ from pathlib import Path
 
 from trunkline.config.folders import state_folder
 from trunkline.config.model import ConfigError
+from trunkline.config.secrets import looks_secret
 from trunkline.events.record import Json
+from trunkline.store.redaction import REDACTOR
 
 FORMAT = 1
 _LOCK_WAIT_SEC = 50  # Longer than the slowest refresh, so only a stopped process makes us give up.
@@ -37,6 +39,7 @@ class TokenStore:
     def tokens(self) -> Json | None:
         match _read(self.path):
             case {"tokens": {"access_token": str()} as tokens}:
+                REDACTOR.add(it for name, it in tokens.items() if looks_secret(name) and isinstance(it, str))
                 return dict(tokens)
         return None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -12,19 +13,22 @@ import click
 
 from trunkline.app import Gateway, Options, find_front, open_gateway
 from trunkline.config.model import ConfigError
+from trunkline.store.errors import SessionBusy, StoreError
 from trunkline.text import inert
 
 _Result = TypeVar("_Result")
 
 
-class _InertFormatter(logging.Formatter):
+class _CleanFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
+        from trunkline.store.redaction import REDACTOR
+
+        return inert(REDACTOR.text(super().format(record)))
 
 
 def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]]) -> _Result:
     handler = logging.StreamHandler()
-    handler.setFormatter(_InertFormatter("trunkline: %(message)s"))
+    handler.setFormatter(_CleanFormatter("trunkline: %(message)s"))
     logging.basicConfig(handlers=[handler])
 
     async def main() -> _Result:
@@ -33,16 +37,19 @@ def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]])
 
     try:
         return anyio.run(main, backend_options={"use_uvloop": True})
-    except* ConfigError as mistakes:  # A task group wraps what is raised inside it.
+    except* (ConfigError, StoreError) as mistakes:  # A task group wraps what is raised inside it.
         mistake: BaseException = mistakes
         while isinstance(mistake, BaseExceptionGroup):
             mistake = mistake.exceptions[0]
         exit_with(mistake)
+    except* BrokenPipeError:  # As in `trunkline calls | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(1)
 
 
 def exit_with(mistake: BaseException) -> NoReturn:
     click.echo(f"trunkline: {inert(str(mistake))}", err=True)
-    sys.exit(2)
+    sys.exit(1 if type(mistake) in (StoreError, SessionBusy) else 2)
 
 
 def on_stop_signal(react: Callable[[], None]) -> None:

@@ -2,53 +2,14 @@
 
 import gc
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from trunkline import __version__
-
-_Command = TypeVar("_Command", bound=Callable[..., None])
-
-
-_config_option = click.option(
-    "--config",
-    "config_files",
-    multiple=True,
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A config file. Repeatable; later files win.",
-)
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-
-
-def _gateway_options(command: _Command) -> _Command:
-    options = [
-        click.option(
-            "--engine",
-            default="openseek",
-            show_default=True,
-            metavar="NAME",
-            help="openseek, symphony, or a name from the config's engines.",
-        ),
-        click.option(
-            "--engine-command",
-            metavar="CMD",
-            help="Replaces the engine's executable. Split as a shell would, and never run through one.",
-        ),
-        _config_option,
-        click.option(
-            "--record",
-            type=click.Path(path_type=Path),
-            metavar="DIR",
-            help="Write each session's events, unredacted, to DIR/SESSION.jsonl.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+from trunkline.cli import store_commands
+from trunkline.cli.flags import config_option, engine_options, json_option, record_option, with_outer
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -60,9 +21,15 @@ def main() -> None:
     gc.set_threshold(50_000)
 
 
+for _command in (store_commands.sessions, store_commands.calls, store_commands.grants):
+    main.add_command(_command)
+
+
 @main.command()
-@_gateway_options
-def acp(**options: Any) -> None:
+@engine_options("openseek")
+@record_option
+@click.option("--login", "wants_login", is_flag=True, help="Ask for the engine's API key, save it, and exit.")
+def acp(wants_login: bool, **options: Any) -> None:
     """Serve an editor as an ACP agent on stdio.
 
     \b
@@ -71,12 +38,17 @@ def acp(**options: Any) -> None:
     """
     from trunkline.cli.hosting import serve_front
 
-    serve_front("acp", options)
+    if wants_login:
+        from trunkline.cli.keys import ask_for_key
+
+        ask_for_key(options)
+    else:
+        serve_front("acp", options)
 
 
 @main.command()
 @click.option("--http", metavar="[HOST:]PORT", help="Serve /mcp over HTTP instead. Port 0 picks a free one.")
-@_config_option
+@config_option
 def mcp(**options: Any) -> None:
     """Serve all your MCP servers as one, on stdio.
 
@@ -91,8 +63,8 @@ def mcp(**options: Any) -> None:
 
 
 @main.group(invoke_without_command=True)
-@_json_option
-@_config_option
+@json_option
+@config_option
 @click.pass_context
 def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
     """List each server's state and its tools.
@@ -110,8 +82,8 @@ def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
 @tools.command()
 @click.argument("name")
 @click.argument("arguments", metavar="[JSON]", default="{}")
-@_json_option
-@_config_option
+@json_option
+@config_option
 @click.pass_context
 def call(
     context: click.Context, name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...]
@@ -125,13 +97,12 @@ def call(
     from trunkline.cli.tools import call_tool
 
     outer = context.parent.params if context.parent else {}
-    options = {"config_files": (*outer["config_files"], *config_files)}
-    sys.exit(call_tool(name, arguments, as_json or outer["as_json"], options))
+    sys.exit(call_tool(name, arguments, as_json or outer["as_json"], with_outer(config_files)))
 
 
 @main.command()
 @click.argument("server")
-@_config_option
+@config_option
 def login(server: str, **options: Any) -> None:
     """Log in to a remote server, given by name or URL, in your browser.
 
@@ -146,9 +117,11 @@ def login(server: str, **options: Any) -> None:
 
 @main.command()
 @click.argument("prompt")
+@click.option("--session", metavar="ID", help="Go on with this session.")
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one JSON object a line.")
-@_gateway_options
-def run(prompt: str, as_json: bool, **options: Any) -> None:
+@engine_options("openseek")
+@record_option
+def run(prompt: str, session: str | None, as_json: bool, **options: Any) -> None:
     """Run one prompt in this folder.
 
     Permission is asked on the terminal. Without one, a call that needs it is refused.
@@ -159,7 +132,7 @@ def run(prompt: str, as_json: bool, **options: Any) -> None:
     """
     from trunkline.cli.run import run_prompt
 
-    sys.exit(run_prompt(prompt, as_json, options))
+    sys.exit(run_prompt(prompt, session, as_json, options))
 
 
 @main.command()

@@ -1,7 +1,6 @@
 """`trunkline run`: one prompt, streamed to the terminal."""
 
 import logging
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,42 +9,41 @@ from trunkline.app import Gateway
 from trunkline.cli.asking import Asker
 from trunkline.cli.hosting import exit_with, host, on_stop_signal
 from trunkline.cli.transcript import Transcript
-from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
-from trunkline.events.commands import Cancel, Prompt
-from trunkline.sessions.session import CommandRefused
+from trunkline.events.commands import Cancel, CommandRefused, Prompt
+from trunkline.sessions.engine import EngineError
 from trunkline.wire import codec
 
 
-def run_prompt(prompt: str, as_json: bool, options: dict[str, Any]) -> int:
+def run_prompt(prompt: str, session_id: str | None, as_json: bool, options: dict[str, Any]) -> int:
     for name in ("trunkline.hub", "trunkline.sessions"):  # Their warnings are events too.
         logging.getLogger(name).setLevel(logging.ERROR)
-    ending = host(options, lambda gateway: _run(gateway, prompt, as_json))
+    ending = host(options, lambda gateway: _run(gateway, prompt, session_id, as_json))
     if isinstance(ending, Exception):
         exit_with(ending)
     return 0 if ending == "completed" else 1
 
 
-async def _run(gateway: Gateway, prompt: str, as_json: bool) -> str | Exception:
+async def _run(gateway: Gateway, prompt: str, session_id: str | None, as_json: bool) -> str | Exception:
     try:
-        session = gateway.open_session(Path.cwd(), {})
+        if session_id:
+            session = await gateway.reopen_session(session_id, Path.cwd(), {})
+        else:
+            session = gateway.open_session(Path.cwd(), {})
         session.send(Prompt(text=prompt))
-    except (ConfigError, CommandRefused) as mistake:
+    except (CommandRefused, EngineError) as mistake:
         return mistake
     on_stop_signal(lambda: session.send(Cancel()))
     show = _print_json if as_json else Transcript().show
     asker = Asker(session.send)
-    try:
-        async for batch in session.events():
-            for event in batch:
-                show(event)
-                if isinstance(event, ev.Done):
-                    sys.stdout.flush()
-                    return event.result.status
-                asker.notice(event)
-            sys.stdout.flush()
-    except BrokenPipeError:  # As in `trunkline run … | head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    async for batch in session.events():
+        for event in batch:
+            show(event)
+            if isinstance(event, ev.Done) and not event.continues:
+                sys.stdout.flush()
+                return event.result.status
+            asker.notice(event)
+        sys.stdout.flush()
     return "cancelled"
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import click
 from trunkline.app import Gateway
 from trunkline.cli.asking import Asker as Terminal
 from trunkline.cli.hosting import exit_with, host
+from trunkline.cli.listing import print_json
 from trunkline.config.model import ConfigError
 from trunkline.events.commands import Answer
 from trunkline.events.parts import PermissionOption
@@ -78,8 +78,7 @@ async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
 
 
 def _print_json(hub: Hub) -> None:
-    for record in (*hub.reports.values(), *hub.roster.tools()):
-        sys.stdout.buffer.write(codec.encode(record.to_wire()) + b"\n")
+    print_json(record.to_wire() for record in (*hub.reports.values(), *hub.roster.tools()))
 
 
 def _print_table(hub: Hub) -> None:
@@ -106,9 +105,9 @@ def _print_result(call: Call, outcome: Outcome, as_json: bool) -> None:
     if outcome.error_code == NOT_FOUND:
         return
     if as_json:
-        sys.stdout.buffer.write(codec.encode(outcome.result) + b"\n")
+        print_json([outcome.result])
     else:
-        text = cards.end(call, outcome).output_text() or codec.to_text(outcome.result)
+        text = cards.end(call.id, call.name, outcome).output_text() or codec.to_text(outcome.result)
         click.echo(inert(text), err=outcome.is_error)
 
 
@@ -121,10 +120,7 @@ class _Caller:
         def settle(answer: Answer) -> None:
             self._call.settle(next((it for it in options if it.option_id == answer.option_id), None))
 
-        once = [
-            option for option in options if option.kind != "allow_always"
-        ]  # This process ends with the call.
-        Terminal(settle).notice(cards.permission(self._call, "ask", once))
+        Terminal(settle).notice(cards.permission(self._call, "ask", options))
 
     def progressed(self, progress: Json) -> None:
         if isinstance(message := progress.get("message"), str):

@@ -5,6 +5,7 @@ import sys
 import click
 
 from trunkline.events import union as ev
+from trunkline.events.commands import Prompt
 from trunkline.events.failure import REFUSALS
 from trunkline.events.parts import RunResult
 from trunkline.sessions.notices import as_notice
@@ -21,7 +22,9 @@ _ENDINGS = {
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, *, is_record: bool = False) -> None:
+        """A record has the prompts too, and all goes to stdout."""
+        self._is_record = is_record
         self._line_is_open = False
 
     def show(self, event: ev.Event) -> None:
@@ -31,6 +34,9 @@ class Transcript:
                 self._line_is_open = not event.delta.endswith("\n")
             case ev.TextEnd(parent_tool_call_id=None):
                 self._close_line()
+            case ev.RunStart(prompt=Prompt(text=text)) | ev.HumanInput(delivery="applied", text=str(text)):
+                if self._is_record:
+                    self._aside(f"You: {text}", "green")
             case ev.ToolStart():
                 title = event.label or f"{event.tool_name} {codec.to_text(event.args)}"
                 self._aside(f"> {one_line(title, 160)}", "cyan", event)
@@ -64,7 +70,7 @@ class Transcript:
     def _aside(self, text: str, colour: str, about: ev.Stamped | None = None) -> None:
         self._close_line()
         indent = "  " if about and about.parent_tool_call_id else ""
-        click.secho(indent + inert(text).replace("\n", f"\n{indent}  "), fg=colour, err=True)
+        click.secho(indent + inert(text).replace("\n", f"\n{indent}  "), fg=colour, err=not self._is_record)
 
     def _close_line(self) -> None:
         if self._line_is_open:

@@ -1,9 +1,12 @@
 """What a config file may hold. docs/configuration.md describes each setting."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from trunkline.config.secrets import secrets_in, secrets_in_arguments
 
 Seconds = Annotated[float, Field(gt=0, le=10**8)]
 Action = Literal["allow", "ask", "deny"]
@@ -49,6 +52,13 @@ class ServerConfig(Settings):
     trust_annotations: bool = False
     check_schemas: bool = True
 
+    def secrets(self) -> Iterator[str]:
+        yield from secrets_in(self.env)
+        yield from secrets_in(self.headers)
+        yield from secrets_in_arguments([*self.args, self.url or ""])
+        if self.oauth and self.oauth.client_secret:
+            yield self.oauth.client_secret
+
 
 @dataclass(frozen=True)
 class BrokenServer:
@@ -87,6 +97,12 @@ class LimitsEntry(Settings):
     max_queued_prompts: PositiveInt | None = None
     max_sessions: PositiveInt | None = None
     session_idle_sec: Seconds | None = None
+
+
+class RetentionEntry(Settings):
+    max_age_days: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    max_bytes: Annotated[int, Field(ge=1024**2)] | None = None
+    key_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
 
 
 def with_editors(

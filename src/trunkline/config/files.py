@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.entries import EngineConfig, LimitsEntry, Rule, Settings
+from trunkline.config.entries import EngineConfig, LimitsEntry, RetentionEntry, Rule, Settings
 from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
 from trunkline.config.mistakes import describe, keys_of, warn_of_typos
 from trunkline.config.model import Config, ConfigError
@@ -25,6 +25,7 @@ class _File(Settings):
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
     limits: LimitsEntry | None = None
+    retention: RetentionEntry | None = None
 
 
 def merge_file(config: Config, path: Path) -> None:
@@ -46,6 +47,9 @@ def merge_file(config: Config, path: Path) -> None:
     if file.limits:
         warn_of_typos(f"{path}: limits", document["limits"], keys_of(LimitsEntry))
         config.limits = replace(config.limits, **file.limits.model_dump(exclude_none=True))
+    if file.retention:
+        warn_of_typos(f"{path}: retention", document["retention"], keys_of(RetentionEntry))
+        config.retention = replace(config.retention, **file.retention.model_dump(exclude_none=True))
 
 
 def _validate(path: Path, document: dict[str, Any]) -> _File:

@@ -15,6 +15,13 @@ class ConfigError(Exception):
     """A mistake in a config file or a flag. The message names the cause and the cure."""
 
 
+@dataclass(frozen=True)
+class Retention:
+    max_age_days: float = 90
+    max_bytes: int = 1024**3
+    key_hours: float = 24
+
+
 @dataclass
 class Config:
     servers: dict[str, ServerEntry] = field(default_factory=dict)
@@ -22,3 +29,4 @@ class Config:
     rules_by_file: list[list[Rule]] = field(default_factory=list)
     max_name_length: int = 64
     limits: Limits = field(default_factory=Limits)
+    retention: Retention = field(default_factory=Retention)

@@ -5,6 +5,10 @@ from typing import Any, Literal
 from trunkline.events.record import Json, Record
 
 
+class CommandRefused(Exception):
+    pass
+
+
 class Image(Record):
     type: Literal["image"] = "image"
     media_type: str

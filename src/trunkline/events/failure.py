@@ -5,6 +5,9 @@ from typing import Literal
 from trunkline.events.record import Record
 
 FAILURE_KEY = "trunkline/failure"
+REPEATS_KEY = "trunkline/repeats"
+CUT_OFF = "tool.cut_off"
+"""The `errorCode` of an engine's own call whose run ended first."""
 
 FailureKind = Literal[
     "spawn_failed",
@@ -59,6 +62,17 @@ class Failure(Record):
     def headline(self) -> str:
         fate = {"no": "did not run", "unknown": "may have run", "yes": "failed at the server"}[self.delivered]
         return f"{fate} ({self.kind})"
+
+    def log_line(self) -> str:
+        verdict = f"{self.kind}, delivered: {self.delivered}"
+        return f"call {self.call_id} to {self.tool} on {self.server} failed ({verdict}): {self.detail}"
+
+    def explain_repeat(self) -> str:
+        """For the user, when the model makes the same call again."""
+        return (
+            f"The same call failed earlier ({self.kind}, delivered: {self.delivered}), and may have run. "
+            "Running it again could repeat its effects."
+        )
 
     def explain_resend(self) -> str:
         """For an attempt that the gateway repeated."""

@@ -60,6 +60,12 @@ class Goal(Stamped):
     reason: str | None = None
     remaining: int | None = None
 
+    def after(self, earlier: "Goal | None") -> "Goal | None":
+        """The goal that stands now. An event gives the text only when it changes."""
+        if self.state == "cleared":
+            return None
+        return self.model_copy(update={"text": self.text or (earlier and earlier.text)})
+
 
 class WorkspaceChanged(Stamped):
     type: Literal["workspace_changed"] = "workspace_changed"
@@ -265,6 +271,11 @@ class ToolEnd(Stamped):
     gate: GateOutcome | None = None
     truncated: bool | None = None
     total_chars: int | None = None
+
+    @property
+    def exit_code(self) -> int | None:
+        code = (self.structured or {}).get("exitCode")
+        return code if type(code) is int else None
 
     def output_text(self) -> str:
         if isinstance(self.output, list):

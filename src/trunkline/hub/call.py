@@ -1,5 +1,6 @@
-"""One call through the hub, from the gate to its outcome."""
+"""One call through the hub: its key, the gate, the ledger, and its outcome."""
 
+import logging
 from collections.abc import Callable
 from typing import Protocol
 
@@ -7,11 +8,14 @@ from trunkline.events.failure import GateOutcome
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub import gate, outcome
+from trunkline.hub.booking import Booking, Books, Terms
 from trunkline.hub.connection import Asker, Bystander
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.outcome import Outcome
-from trunkline.hub.roster import Roster, Route
+from trunkline.hub.roster import Roster
 from trunkline.hub.verdict import Reach
+
+log = logging.getLogger(__name__)
 
 
 class Caller(Bystander, Protocol):
@@ -24,38 +28,40 @@ class Caller(Bystander, Protocol):
 
 class Call:
     def __init__(
-        self, call_id: str, params: Json, asker: Asker, keeper: gate.Gate, roster: Callable[[], Roster]
+        self,
+        call_id: str,
+        params: Json,
+        asker: Asker,
+        terms: Terms,
+        keeper: gate.Gate,
+        books: Books,
+        roster: Callable[[], Roster],
     ) -> None:
         self.id = call_id
         self.name: str = params["name"]
         self.arguments: Json = params.get("arguments") or {}
-        self.earlier_rounds = Reach.UNSENT
-        """How far it got in rounds that the client has made. HEARD also means that it has passed the gate."""
+        self.outcome: Outcome | None = None
+        self.awaits_user = False
         self._params = params
         self._asker = asker
-        self.outcome: Outcome | None = None
+        self._terms = terms
         self._gate = keeper
         self._current_roster = roster
         self._roster_when_made = roster()
         self.route = self._roster_when_made.routes.get(self.name)
+        self._booking = Booking(books, call_id, self.name, self.arguments, self.route, terms)
+        self.repeats = self._booking.doubt
+        """How the same call ended before, if it may have run."""
         self._verdict_of_gate: GateOutcome | None = None
         self._delivery: Delivery | None = None
         self._caller: Caller
 
-    @property
-    def awaits_user(self) -> bool:
-        return self.outcome is None and self._verdict_of_gate is None
-
     def start(self, caller: Caller) -> None:
         self._caller = caller
-        if self.route is None:
-            self._finish(outcome.not_found(self.name))
-        elif decision := self._gate.decide(self.route):
-            self._pass_gate(self.route, decision)
-        elif self.earlier_rounds is Reach.HEARD:
-            self._pass_gate(self.route, gate.allowed("user"))
+        if self._terms.key and not (self.route and self.route.rule == "deny"):
+            self._booking.look_for_earlier(self._consult_gate, self._finish_unsent)
         else:
-            caller.ask_permission(self._gate.options(self.route))
+            self._consult_gate()
 
     def settle(self, choice: PermissionOption | None) -> None:
         """Take the user's choice. None means that nobody answered."""
@@ -63,30 +69,59 @@ class Call:
             return
         if choice and choice.allows:
             self._gate.remember(choice, self.route, self._roster_when_made.usable.values())
-            self._pass_gate(self.route, gate.allowed("user"))
+            self._pass_gate(gate.allowed("user"))
         else:
-            self._pass_gate(self.route, gate.denied("user" if choice else "unreachable"))
+            self._pass_gate(gate.denied("user" if choice else "unreachable"))
 
     def cancel(self, reason: str) -> None:
         """End the call at once, unless it is over."""
-        if self.route and self.awaits_user:
-            self._pass_gate(self.route, gate.denied("withdrawn"))
-        elif self._delivery and self.outcome is None:
+        if self.awaits_user:
+            self._pass_gate(gate.denied("withdrawn"))
+        elif self._delivery:
             self._delivery.cancel(reason)
+        elif self.outcome is None:
+            self._finish(self._booking.abandon(reason))
 
-    def _pass_gate(self, route: Route, decision: GateOutcome) -> None:
-        self._verdict_of_gate = decision
+    def _consult_gate(self) -> None:
+        is_repeat = self.repeats is not None
+        if self.route is None:
+            self._finish(outcome.not_found(self.name))
+        elif decision := self._gate.decide(self.route, is_repeat=is_repeat):
+            self._pass_gate(decision)
+        elif self._terms.earlier_rounds is Reach.HEARD:
+            self._pass_gate(gate.allowed("user"))
+        else:
+            self.awaits_user = True
+            self._caller.ask_permission(self._gate.options(self.route, is_repeat=is_repeat))
+
+    def _pass_gate(self, decision: GateOutcome) -> None:
+        self._verdict_of_gate, self.awaits_user = decision, False
         if decision.disposition == "denied":
-            self._finish(outcome.refused(decision))
+            self._finish_on_record(outcome.refused(decision))
         elif self.name not in self._current_roster().usable:  # It left while the user was deciding.
             self._finish(outcome.not_found(self.name))
         else:
-            params = self._params | {"name": route.tool}
-            errand = Errand(
-                self.id, route.member, "tools/call", params, self._asker, route, self.earlier_rounds
-            )
-            self._delivery = Delivery(errand, self._caller, self._finish)
-            self._delivery.start()
+            self._booking.write_ahead(self._send, self._finish_unsent)
+
+    def _send(self) -> None:
+        route = self.route
+        assert route
+        params = self._params | {"name": route.tool}
+        errand = Errand(
+            self.id, route.member, "tools/call", params, self._asker, route, self._terms.earlier_rounds
+        )
+        self._delivery = Delivery(errand, self._caller, self._finish_on_record)
+        self._delivery.start()
+
+    def _finish_unsent(self, ending: Outcome) -> None:
+        if ending.failure and ending.replay is None:
+            log.warning("%s", ending.failure.log_line())
+        self._finish(ending)
+
+    def _finish_on_record(self, ending: Outcome) -> None:
+        ending.gate = self._verdict_of_gate
+        self._booking.close(ending)
+        self._finish(ending)
 
     def _finish(self, ending: Outcome) -> None:
         ending.gate = self._verdict_of_gate

@@ -217,17 +217,7 @@ class Delivery:
         self._server.calls_in_flight -= 1
         ending.resent = self._resent
         if (failure := ending.failure) and (self._errand.route or failure.kind != "server_error"):
-            log.warning(
-                "call %s to %s on %s failed (%s, delivered: %s): %s",
-                *(
-                    failure.call_id,
-                    failure.tool,
-                    failure.server,
-                    failure.kind,
-                    failure.delivered,
-                    failure.detail,
-                ),
-            )
+            log.warning("%s", failure.log_line())
         self._on_outcome(ending)
 
 

@@ -10,6 +10,7 @@ import anyio
 from trunkline.config.entries import BrokenServer, Override, ServerEntry
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
+from trunkline.hub.booking import Books, Terms
 from trunkline.hub.call import Call
 from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
@@ -36,6 +37,7 @@ class Hub:
         offer: Offer,
         pool: ServerPool,
         gate: Gate,
+        books: Books,
         naming: Naming,
         *,
         is_quiet: bool = False,
@@ -49,7 +51,8 @@ class Hub:
         """What was wrong with the tool lists."""
         self.on_change: Callable[[], None] = lambda: None
         self._pool = pool
-        self._gate = gate
+        self.gate = gate
+        self.books = books
         self.naming = naming
         self._listings: list[object] = []
         for name, entry in entries.items():
@@ -77,9 +80,9 @@ class Hub:
             for member in self.members:
                 await member.server.relisted.wait()
 
-    def new_call(self, call_id: str, params: Json, asker: Asker) -> Call:
+    def new_call(self, call_id: str, params: Json, asker: Asker, terms: Terms | None = None) -> Call:
         """`params` are those of an MCP `tools/call`."""
-        return Call(call_id, params, asker, self._gate, lambda: self.roster)
+        return Call(call_id, params, asker, terms or Terms(), self.gate, self.books, lambda: self.roster)
 
     def close(self) -> None:
         while self.members:
@@ -135,7 +138,7 @@ class Hub:
             definition = member.server.listing.tools[tool] | {"name": name}
             if override.description is not None:
                 definition["description"] = override.description
-            yield Route(name, member, tool, definition, self._gate.rule_for(member.name, tool))
+            yield Route(name, member, tool, definition, self.gate.rule_for(member.name, tool))
 
 
 _NO_OVERRIDE = Override.model_construct()

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from trunkline.events.failure import FAILURE_KEY, REFUSALS, Failure, GateOutcome
 from trunkline.events.record import Json
+from trunkline.store.ledger import Ending, Status
 
 NOT_FOUND = "tool.not_found"
+INVALID = "call.invalid"
 
 
 @dataclass(slots=True)
@@ -18,6 +20,18 @@ class Outcome:
     error: Json | None = None
     """The server's own JSON-RPC error, for a client that is to get it unchanged."""
     resent: list[Failure] = field(default_factory=list)
+    replay: Json | None = None
+    """Set if this is the stored outcome of an earlier call with the same key."""
+
+    @property
+    def status(self) -> Status:
+        if self.failure:
+            return "failed"
+        if self.gate and self.gate.disposition == "denied":
+            return "refused"
+        if self.result.get("resultType") == "input_required":
+            return "input_required"
+        return "error" if self.result.get("isError") is True else "ok"
 
     @property
     def is_error(self) -> bool:
@@ -43,6 +57,21 @@ def refused(gate: GateOutcome) -> Outcome:
     return Outcome(
         text_result(f"{REFUSALS[gate.settlement]} The tool did not run.", is_error=True), gate=gate
     )
+
+
+def recalled(ending: Ending) -> Outcome:
+    result = ending.result
+    if result is None and ending.failure:
+        result = failed(ending.failure).result
+    elif result is None:
+        result = text_result("The result was too large to keep.", is_error=ending.status != "ok")
+    return Outcome(
+        result, ending.failure.kind if ending.failure else None, ending.failure, ending.gate, ending.error
+    )
+
+
+def invalid(reason: str) -> Outcome:
+    return Outcome(text_result(reason, is_error=True), error_code=INVALID)
 
 
 def not_found(name: str) -> Outcome:

@@ -12,6 +12,7 @@ from trunkline.events.record import Json
 from trunkline.hub.connection import Connect, Launch, Remote, Respond, Roots, Target
 from trunkline.hub.environment import server_environment
 from trunkline.hub.server import Server
+from trunkline.store.redaction import REDACTOR
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 
@@ -51,6 +52,7 @@ class ServerPool:
 
     def acquire(self, name: str, config: ServerConfig, offer: Offer, watcher: Callable[[], None]) -> Server:
         """A running server for `config`. `watcher` is called whenever its state or its tools change."""
+        REDACTOR.add(config.secrets())
         address = remote_of(name, config, self._limits) or Launch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),

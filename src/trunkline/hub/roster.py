@@ -38,7 +38,7 @@ class Route:
 
     @cached_property
     def fingerprint(self) -> str:
-        return _digest([self.member.name, self.tool, self.definition])
+        return digest_of([self.member.name, self.tool, self.definition])
 
     def hints(self, annotation: str) -> bool:
         return (self.definition.get("annotations") or {}).get(annotation) is True
@@ -54,7 +54,8 @@ class Roster:
         self.source = source
         self.routes = {route.name: route for route in sorted(routes, key=lambda route: route.name)}
         self.usable = {name: route for name, route in self.routes.items() if route.rule != "deny"}
-        self.digest = _digest([route.fingerprint for route in self.usable.values()])
+        self.fingerprints = {name: route.fingerprint for name, route in self.usable.items()}
+        self.digest = digest_of(list(self.fingerprints.values()))
 
     def tools(self) -> list[RosterTool]:
         return [
@@ -64,20 +65,21 @@ class Roster:
             for route in self.usable.values()
         ]
 
-    def delta_from(self, earlier: "Roster") -> RosterDelta | None:
-        if earlier.digest == self.digest:
+    def delta_from(self, old: dict[str, str]) -> RosterDelta | None:
+        """`old` is an earlier roster's `fingerprints`."""
+        new = self.fingerprints
+        if old is new or old == new:
             return None
-        old, new = earlier.usable, self.usable
         return RosterDelta(
             source=self.source,
-            from_digest=earlier.digest,
+            from_digest=digest_of(list(old.values())),
             to_digest=self.digest,
             added=[name for name in new if name not in old],
             removed=[name for name in old if name not in new],
-            changed=[name for name in new if name in old and old[name].fingerprint != new[name].fingerprint],
+            changed=[name for name in new if name in old and old[name] != new[name]],
             tools=self.tools(),
         )
 
 
-def _digest(value: object) -> str:
+def digest_of(value: object) -> str:
     return hashlib.sha256(codec.encode(value, sort_keys=True)).hexdigest()[:32]

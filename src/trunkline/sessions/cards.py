@@ -28,13 +28,17 @@ def start(call: Call, parent: str | None) -> ev.ToolStart:
 
 
 def permission(call: Call, request_id: str, options: list[PermissionOption]) -> ev.PermissionRequest:
-    return ev.PermissionRequest(
+    request = ev.PermissionRequest(
         request_id=request_id,
         tool_call_id=call.id,
         title=f"Allow {call.name}?",
         detail=codec.to_text(call.arguments),
         options=options,
     )
+    if call.repeats:
+        request.title, request.repeats = f"Run {call.name} again? It may have run already.", call.repeats
+        request.detail = f"{call.repeats.explain_repeat()}\n{request.detail}"
+    return request
 
 
 def progress(call: Call, report: Json, elapsed: float) -> ev.ToolProgress:
@@ -45,12 +49,12 @@ def progress(call: Call, report: Json, elapsed: float) -> ev.ToolProgress:
     return event
 
 
-def end(call: Call, outcome: Outcome) -> ev.ToolEnd:
+def end(call_id: str, tool: str, outcome: Outcome) -> ev.ToolEnd:
     content = outcome.result.get("content")
     data = outcome.result.get("structuredContent")
     return ev.ToolEnd(
-        tool_call_id=call.id,
-        tool_name=call.name,
+        tool_call_id=call_id,
+        tool_name=tool,
         is_error=outcome.is_error,
         output=[_text_or_image(block) for block in content] if isinstance(content, list) else None,
         structured=None if data is None else {"type": "mcp", "structuredContent": data},

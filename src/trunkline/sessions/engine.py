@@ -80,7 +80,7 @@ class Engine(ABC):
 
     @abstractmethod
     def send(self, command: Command) -> None:
-        """A prompt or `compact` comes only between runs, and is to end in a `done`. `set_option` never comes."""
+        """A prompt or `compact` comes only between runs, and is to end in a `done`."""
 
     @abstractmethod
     def flush(self) -> None:

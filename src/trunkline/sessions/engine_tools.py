@@ -6,17 +6,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from trunkline.events import union as ev
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
 from trunkline.hub.call import Call
-from trunkline.hub.connection import Asker, Respond, refusal
+from trunkline.hub.connection import ORPHANED, Asker, Respond, Withdraw, refusal
 from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import Outcome, text_result
 from trunkline.hub.roster import Roster
-from trunkline.sessions import cards, waiting
+from trunkline.sessions import cards, forms, waiting
 from trunkline.sessions.briefing import Briefing
 from trunkline.sessions.ids import new_id
+from trunkline.sessions.requests import Settled
 from trunkline.sessions.run import Run
 from trunkline.wire import codec
 
@@ -77,12 +79,18 @@ class EngineTools:
         self._unclaimed[name] -= 1
         return True
 
-    def settle(self, request_id: str, choice: PermissionOption | None) -> bool:
-        """Pass on the user's choice. False means that the request is not one of ours."""
-        entry = next((entry for entry in self._open.values() if entry.request_id == request_id), None)
-        if entry:
-            entry.call.settle(choice)
-        return entry is not None
+    def settle(self, settled: Settled) -> bool:
+        """Pass on the user's answer. False means that the request is not one of ours."""
+        request_id = settled.answer.request_id
+        for entry in self._open.values():
+            if entry.request_id == request_id:
+                entry.call.settle(settled.choice)
+                return True
+            if request_id in entry.questions:
+                question, respond = entry.questions.pop(request_id)
+                respond({"result": forms.result(question, settled.answer.value)})
+                return True
+        return False
 
     def cancel_all(self, reason: str) -> None:
         """Give every open call its verdict. The engine is answered, but the model may never hear it."""
@@ -94,7 +102,9 @@ class EngineTools:
         self._unclaimed.clear()
 
     def _begin(self, name: str, arguments: Json, run: Run, parent: str | None) -> "_OpenCall":
-        call = self._hub.new_call(new_id("call"), {"name": name, "arguments": arguments}, Asker(self))
+        call = self._hub.new_call(
+            new_id("call"), {"name": name, "arguments": arguments}, Asker(self, forms.CAPABILITIES)
+        )
         entry = self._open[call.id] = _OpenCall(call, run, self._hand_over)
         run.admit(cards.start(call, parent))
         call.start(entry)
@@ -141,6 +151,7 @@ class _OpenCall:
     def __init__(self, call: Call, run: Run, on_outcome: Callable[["_OpenCall"], None]) -> None:
         self.call = call
         self.request_id: str | None = None
+        self.questions: dict[str, tuple[ev.Question, Respond]] = {}
         self.waiters: dict[Reply, asyncio.TimerHandle | None] = {}
         self.is_parked = False
         """The model has been told to come back for the result."""
@@ -165,11 +176,26 @@ class _OpenCall:
     def logged(self, message: Json) -> None:
         pass
 
-    def asked(self, question: Json, respond: Respond) -> None:
-        respond(refusal("Trunkline cannot put a server's question to an engine's user."))
+    def asked(self, question: Json, respond: Respond) -> Withdraw | None:
+        assert self.call.route
+        request_id = new_id("ask")
+        event = forms.question(question, request_id, self.call.id, self.call.route.member.name)
+        if event is None:
+            respond(refusal("An engine's user can be asked only to fill in a form."))
+            return None
+        self.questions[request_id] = event, respond
+        self._run.admit(event)
+        return partial(self._withdraw, request_id, refusal("The question was withdrawn."))
+
+    def _withdraw(self, request_id: str, response: Json) -> None:
+        if question := self.questions.pop(request_id, None):
+            self._run.admit(ev.QuestionResolved(request_id=request_id, outcome="cancelled"))
+            question[1](response)
 
     def finished(self, ending: Outcome) -> None:
-        self._run.admit(cards.end(self.call, ending))
+        for request_id in list(self.questions):
+            self._withdraw(request_id, ORPHANED)
+        self._run.admit(cards.end(self.call.id, self.call.name, ending))
         self._on_outcome(self)
 
 

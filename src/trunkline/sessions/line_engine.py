@@ -34,7 +34,7 @@ class LineEngine(Engine):
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         limit = self.context.limits.max_message_bytes
         try:
-            self.child = Child(argv, self.context.cwd, env, limit, self._read)
+            self.child = Child(argv, self.context.cwd, env, limit, self._read, self.context.inherited_fds)
         except SpawnError as error:
             raise EngineError(f"{error}. {self.how_to_install}") from None
 

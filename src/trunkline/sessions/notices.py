@@ -20,9 +20,28 @@ def as_notice(event: ev.Event) -> ev.Notice | None:
             return _info(event, "The conversation was compacted.")
         case ev.CompactionOutcome(outcome="failed"):
             return ev.Notice(level="warning", code=event.type, text=f"Compaction failed: {event.reason}")
+        case ev.Goal():
+            return _info(event, describe_goal(event))
+        case ev.HumanInput(delivery="blocked"):
+            said = f": {event.text}" if event.text else "."
+            return ev.Notice(
+                level="warning", code="steer_dropped", text=f"The model did not get your message{said}"
+            )
         case ev.TaskNotification(notification={"text": str(text)}):
             return _info(event, text)
     return None
+
+
+def describe_goal(goal: ev.Goal | None) -> str:
+    if goal is None:
+        return "There is no goal."
+    match goal.state:
+        case "cleared":
+            return "The goal is met or cleared."
+        case "blocked" | "exhausted":
+            return f"Work on the goal has stopped: {goal.reason or goal.state}"
+    left = "" if goal.remaining is None else f" ({goal.remaining} more turns at most)"
+    return f"Working on the goal{left}" + (f": {goal.text}" if goal.text else ".")
 
 
 def _info(event: ev.Event, text: str) -> ev.Notice:

@@ -3,24 +3,28 @@
 import contextlib
 import logging
 import os
+from itertools import count
 from pathlib import Path
 
 from trunkline.events.union import Done, Event
-from trunkline.wire import codec
+from trunkline.store.clean_stream import CleanStream
 
 log = logging.getLogger(__name__)
 
 
 class Recording:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: Path, session_id: str) -> None:
+        """A session that is opened again gets a numbered file."""
+        names = (f"{session_id}{f'.{number}' if number > 1 else ''}.jsonl" for number in count(1))
+        path = self._path = next(folder / name for name in names if not (folder / name).exists())
+        self._stream = CleanStream()
         self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
     def write(self, event: Event) -> None:
         if self._file.closed:
             return
         try:
-            self._file.write(codec.encode(event.to_wire()) + b"\n")
+            self._file.writelines(line + b"\n" for line in self._stream.encode(event))
             if isinstance(event, Done):
                 self._file.flush()
         except OSError as error:

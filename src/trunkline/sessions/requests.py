@@ -53,6 +53,12 @@ class Requests:
             Answer(request_id=askers_id, option_id=choice.option_id if choice else None), choice, resolution
         )
 
+    def awaits_permission(self, call_id: str) -> bool:
+        return any(
+            isinstance(it, ev.PermissionRequest) and it.tool_call_id == call_id
+            for _, it in self._open.values()
+        )
+
     def resolved_by_asker(self, resolution: Resolution) -> list[Resolution]:
         """Nothing, if the request was resolved here first."""
         return [

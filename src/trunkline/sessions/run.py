@@ -1,24 +1,24 @@
 """One run: takes events in whatever order they come, and passes on a stream that obeys the laws."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
+from trunkline.events.failure import CUT_OFF
 from trunkline.events.parts import RunResult, RunStats
 from trunkline.sessions.ids import UniqueIds, new_id
 from trunkline.sessions.requests import Requests, Settled
 from trunkline.sessions.segments import Segments
 
-_CUT_OFF = "The run ended before this call reported a result. It may have had effects."
+_CUT_OFF = "The run ended before this call reported a result. It may have run, and had effects."
 _NEVER_ALLOWED = "The run ended before this call was allowed. It did not run."
 
 
 class Run:
     def __init__(
-        self, cause: Literal["prompt", "goal"], engine: str, ids: UniqueIds, put: Callable[[ev.Event], None]
+        self, start: ev.RunStart, engine: str, ids: UniqueIds, put: Callable[[ev.Event], None]
     ) -> None:
-        self.id = new_id("run")
+        self.id = start.run_id or new_id("run")
         self.is_cancelled = False
         self._engine = engine
         self._ids = ids
@@ -30,7 +30,7 @@ class Run:
         self._open_calls: dict[str, ev.ToolStart] = {}
         self._steps: list[ev.TurnEnd] = []
         self._awaits_recovery = False
-        self._send(ev.RunStart(cause=cause))
+        self._send(start)
 
     def admit(self, event: ev.Event) -> None:
         assert isinstance(event, ev.Stamped)
@@ -77,30 +77,40 @@ class Run:
             self._send(settled.resolution)
         return settled
 
+    def open_calls(self) -> list[ev.ToolStart]:
+        return list(self._open_calls.values())
+
+    def awaits_permission(self, call_id: str) -> bool:
+        return self._requests.awaits_permission(call_id)
+
     def withdraw_requests(self) -> None:
         self._send_all(self._requests.withdraw())
 
-    def finish(self, result: RunResult) -> list[ev.ToolStart]:
-        """Close all that is open and send `done`. Returns the calls that were cut off and may have run."""
-        if self.is_cancelled:
-            result = RunResult(status="cancelled", model=result.model)
+    def cut_off_calls(self) -> list[ev.ToolStart]:
+        """End every open request and call. Returns the calls that may have run."""
         self.withdraw_requests()
         cut_off = []
-        for call_id, start in reversed(list(self._open_calls.items())):
-            gate = self._requests.gates.get(call_id)
-            refused = gate is not None and gate.disposition == "denied"
-            output = _NEVER_ALLOWED if refused else _CUT_OFF
-            self._close_call(
-                ev.ToolEnd(tool_call_id=call_id, tool_name=start.tool_name, is_error=True, output=output)
-            )
-            if not refused:
+        for start in reversed(self.open_calls()):
+            end = ev.ToolEnd(tool_call_id=start.tool_call_id, tool_name=start.tool_name, is_error=True)
+            gate = self._requests.gates.get(start.tool_call_id)
+            if gate and gate.disposition == "denied":
+                end.output = _NEVER_ALLOWED
+            else:
+                end.output, end.error_code = _CUT_OFF, CUT_OFF
                 cut_off.append(start)
+            self._close_call(end)
+        return cut_off
+
+    def finish(self, result: RunResult, *, continues: bool = False) -> None:
+        """Close all that is open, and send `done`."""
+        if self.is_cancelled:
+            result = RunResult(status="cancelled", model=result.model)
+        self.cut_off_calls()
         self._send_all(self._segments.close_all(result.answer if result.status == "completed" else None))
         if self._awaits_recovery:
             self._send(ev.Status(phase="recovered" if result.status == "completed" else "gave_up"))
         result.stats = result.stats or self._stats()
-        self._send(ev.Done(result=result))
-        return cut_off
+        self._send(ev.Done(result=result, continues=True if continues else None))
 
     def _open_id(self, makers_id: str | None) -> str | None:
         call_id = None if makers_id is None else self._call_ids.get(makers_id)

@@ -1,42 +1,47 @@
 """A conversation with one engine: commands in, a lawful stream of events out.
 
 Everything that changes a run is a plain function call, so events keep the order in which things happened.
-The one task, `_drive`, does only what has to wait: the baseline, and getting the engine ready for a prompt.
+The one task does only what has to wait: the baseline, and getting the engine ready for a prompt.
 """
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import Literal, assert_never
+from typing import assert_never
 
 import anyio
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
+from trunkline.events.commands import CommandRefused
 from trunkline.events.parts import EngineInfo, Leg, Manifest, RunResult
 from trunkline.hub.hub import Hub
 from trunkline.hub.news import News
+from trunkline.markdown import escaped
+from trunkline.sessions import slash
 from trunkline.sessions.briefing import Briefing, prefixed
+from trunkline.sessions.driver import Driver
 from trunkline.sessions.endpoint import ServeEndpoint
-from trunkline.sessions.engine import EngineChoice, EngineContext, EngineError
+from trunkline.sessions.engine import Engine, EngineChoice, EngineContext, EngineError, KeyMissing
 from trunkline.sessions.engine_tools import EngineTools
-from trunkline.sessions.ids import UniqueIds
+from trunkline.sessions.notices import describe_goal
+from trunkline.sessions.recovery import Past
 from trunkline.sessions.run import Run
+from trunkline.sessions.settings import Settings
 from trunkline.sessions.strays import Strays
 from trunkline.sessions.stream import EventStream
 from trunkline.sessions.supervisor import Supervisor
+from trunkline.store.errors import StoreError
+from trunkline.store.journal import Journal
+from trunkline.store.shelf import Shelf
 from trunkline.wire.limits import Limits
 
 log = logging.getLogger(__name__)
 
 _CANCEL_TRIES = 3
 _CANCEL_PAUSE_SEC = 1
-
-
-class CommandRefused(Exception):
-    pass
 
 
 class Session:
@@ -46,22 +51,47 @@ class Session:
     _tools: EngineTools
     _supervisor: Supervisor
 
-    def __init__(self, session_id: str, cwd: Path, choice: EngineChoice, hub: Hub, limits: Limits) -> None:
-        self.id = session_id
-        self.cwd = cwd
+    def __init__(
+        self, journal: Journal, past: Past, shelf: Shelf, choice: EngineChoice, hub: Hub, limits: Limits
+    ) -> None:
+        self.id = journal.heading.id
+        self.cwd = Path(journal.heading.cwd)
+        self.settings = Settings(journal, choice, hub.gate)
+        self._journal = journal
+        self._shelf = shelf
+        self._driver = Driver(choice, hub, self.settings)
+        self._leg = Leg(kind="resume" if past.has_runs else "root")
+        self._goal = past.goal
         self._choice = choice
         self._hub = hub
         self._limits = limits
         self._stream = EventStream(self._on_pressure)
-        self._ids = UniqueIds()
+        self._ids = past.ids
         self._strays = Strays(choice.kind)
         self._prompts: deque[cmd.Prompt] = deque()
-        self._cancelled_prompts = 0
+        self._cancelled_prompts: list[cmd.Prompt] = []
         self._run: Run | None = None
         self._cancel_timer: asyncio.TimerHandle | None = None
-        self._can_prompt = asyncio.Event()
         self._lifetime = anyio.CancelScope()
         self._is_wired = False
+        self.tap(journal.write)
+        journal.on_trouble = self._warn_of_store
+
+    @property
+    def is_closed(self) -> bool:
+        return self._lifetime.cancel_called
+
+    @property
+    def is_running(self) -> bool:
+        return self._run is not None and not self._run.is_cancelled
+
+    def history(self) -> Iterator[ev.Event]:
+        """The stored events so far, redacted."""
+        return self._shelf.events(self.id)
+
+    async def start_engine(self) -> EngineError | None:
+        """Wait until the engine is ready, or has failed to start."""
+        return await self._driver.next_start()
 
     def events(self) -> AsyncIterator[list[ev.Event]]:
         """Every event, in batches, until the session ends. While the reader is busy, the engine waits."""
@@ -80,7 +110,13 @@ class Session:
                 self._cancel()
             case cmd.Answer():
                 self._answer(command)
-            case cmd.Steer() | cmd.Compact() | cmd.SetGoal() | cmd.SetOption():
+            case cmd.Compact():
+                self._queue_prompt(cmd.Prompt(text="/compact"))
+            case cmd.SetOption():
+                self.settings.choose(command)
+                self._emit(self.settings.info())
+                self._driver.wake()
+            case cmd.Steer() | cmd.SetGoal():
                 if command.type not in self._choice.adapter.capabilities:
                     raise CommandRefused(f"The {self._choice.kind} engine does not take {command.type}.")
                 if not (self._is_wired and self._supervisor.is_ready):
@@ -94,67 +130,66 @@ class Session:
         if self._run:
             self._finish(RunResult(status="cancelled"))
         self._lifetime.cancel()
+        self._journal.close()
+        self._stream.end()
 
     async def live(self, folder: Path, serve_endpoint: ServeEndpoint) -> None:
         """Run until `close`. `folder` is for this session alone."""
+        engines_lock = None
         try:
             with self._lifetime:
                 await self._hub.take_baseline()
-                self._briefing = Briefing(self._hub.roster, self._hub.members)
+                engines_lock = await self._shelf.wait_for_last_engine(self.id)
+                self._briefing = Briefing(self._hub.roster, self._hub.members, self._journal.state)
                 self._tools = EngineTools(
                     self._hub, self._briefing, self._choice.call_limit_sec, self._locate
                 )
-                async with (
-                    serve_endpoint(self._tools, folder, self._limits) as endpoint,
-                    anyio.create_task_group() as group,
-                ):
+                async with serve_endpoint(self._tools, folder, self._limits) as endpoint:
                     context = EngineContext(
                         session_id=self.id,
                         cwd=self.cwd,
                         argv=self._choice.argv,
-                        env=self._choice.env,
+                        env=self._driver.env,
                         folder=folder,
                         endpoint=endpoint,
                         limits=self._limits,
                         emit=self._from_engine,
                         claim_hub_call=self._tools.claim,
+                        chosen=self._journal.state.chosen,
+                        inherited_fds=(engines_lock.fd,) if engines_lock else (),
                     )
-                    engine = self._choice.adapter(context)
-                    self._supervisor = Supervisor(
-                        engine, group, self._choice.startup_timeout_sec, self._on_lost
-                    )
-                    await self._drive()
+                    await self._drive(self._choice.adapter(context))
         except Exception as error:  # A fault in one session's adapter must not end the others.
             log.exception("session %s failed", self.id)
             self._fail_everything(f"Trunkline failed: {error!r}. Start a new session.")
         finally:
             self._lifetime.cancel()
+            self._driver.end()
             self._hub.close()
+            self._journal.close()
             self._stream.end()
+            if engines_lock:
+                engines_lock.release()
 
-    async def _drive(self) -> None:
-        self._announce_wiring()
-        try:
-            while True:  # The first round only warms the engine up, unless a prompt is waiting.
-                await self._hub.catch_up()
-                listed = self._tools.listed
-                if self._run is None and listed and listed.digest != self._hub.roster.digest:
-                    self._supervisor.retire()  # It lists its tools only when it starts.
-                if not self._supervisor.is_ready:
-                    self._tools.listed = None
-                error = await self._supervisor.ensure_ready()
-                if self._prompts and self._run is None:
-                    self._start_prompt(self._prompts.popleft(), error)
-                while self._run or not self._prompts:
-                    self._can_prompt.clear()
-                    await self._can_prompt.wait()
-        finally:
-            self._hub.close()  # Now, so that the servers and the engine stop side by side.
+    async def _drive(self, engine: Engine) -> None:
+        async with anyio.create_task_group() as group:
+            self._supervisor = Supervisor(engine, group, self._choice.startup_timeout_sec, self._on_lost)
+            self._announce_wiring()
+            try:
+                await self._driver.drive(
+                    self._supervisor,
+                    self._tools,
+                    is_idle=lambda: self._run is None,
+                    has_prompt=lambda: bool(self._prompts),
+                    start_prompt=self._start_prompt,
+                )
+            finally:
+                self._hub.close()  # Now, so that the servers and the engine stop side by side.
 
     def _announce_wiring(self) -> None:
         roster = self._hub.roster
         manifest = Manifest(
-            leg=Leg(kind="root"),
+            leg=self._leg,
             engine=EngineInfo(kind=self._choice.kind, capabilities=list(self._choice.adapter.capabilities)),
             source=roster.source,
             digest=roster.digest,
@@ -163,6 +198,7 @@ class Session:
         )
         self._news = News(self._hub)
         self._emit(ev.WiringManifest(manifest=manifest))
+        self._emit(self.settings.info())
         if notice := self._news.start_up_notice():
             self._emit(notice)
         self._is_wired = True
@@ -182,35 +218,84 @@ class Session:
             self._announce_news()
 
     def _queue_prompt(self, prompt: cmd.Prompt) -> None:
-        if self._lifetime.cancel_called:
+        if self.is_closed:
             raise CommandRefused("This session has ended. Start a new one.")
         if not prompt.text.strip() and not prompt.attachments:
             raise CommandRefused("The prompt is empty. Give it some text or an image.")
         if len(self._prompts) >= (limit := self._limits.max_queued_prompts):
             raise CommandRefused(f"{limit} prompts are waiting already (limits.max_queued_prompts).")
         self._prompts.append(prompt)
-        self._can_prompt.set()
+        self._driver.wake()
 
-    def _start_prompt(self, prompt: cmd.Prompt, error: EngineError | None) -> None:
-        run = self._begin("prompt")
-        engine = self._supervisor.engine
-        if error or not self._supervisor.is_ready:
-            self._finish(ev.failed("engine_start", str(error or f"{engine.program} ended at once.")).result)
+    def _start_prompt(self, error: EngineError | None) -> None:
+        prompt, engine = self._prompts.popleft(), self._supervisor.engine
+        is_renamed = self.settings.name_after(prompt)
+        self._begin(ev.RunStart(cause="prompt", prompt=prompt))
+        if is_renamed:
+            self._emit(self.settings.info())
+        name, rest = slash.split(prompt.text)
+        is_theirs = engine.is_own_command(prompt.text) or any(
+            it.name == name for it in self.settings.engine_commands
+        )
+        if not is_theirs and self._report(name, rest):
             return
-        own_command = engine.is_own_command(prompt.text)
-        notes = [] if own_command else self._briefing.take(self._tools.listed or self._hub.roster)
-        for note in notes:
-            run.admit(note)
+        if error or not self._supervisor.is_ready:
+            code = "key_missing" if isinstance(error, KeyMissing) else "engine_start"
+            self._finish(ev.failed(code, str(error or f"{engine.program} ended at once.")).result)
+            return
         engine.set_paused(self._stream.is_backed_up)
-        engine.send(prompt.model_copy(update={"text": prefixed(prompt.text, notes)}))
+        if is_theirs:
+            engine.send(prompt)
+        elif name in slash.NEEDS and slash.NEEDS[name] not in engine.capabilities:
+            self._finish(ev.failed("unsupported", f"The {self._choice.kind} engine has no /{name}.").result)
+        elif name == "compact":
+            engine.send(cmd.Compact())
+        elif name == "goal" and rest.lower() == "clear":
+            self._goal = None
+            engine.send(cmd.SetGoal())
+            self._emit(ev.Goal(state="cleared"))
+            self._finish(RunResult(status="completed"))
+        elif name == "goal":
+            engine.send(cmd.SetGoal(text=rest, auto=True))
+            self._brief_and_send(prompt, rest)
+        else:
+            self._brief_and_send(prompt, prompt.text)
+
+    def _brief_and_send(self, prompt: cmd.Prompt, text: str) -> None:
+        notes = self._briefing.take(self._tools.listed or self._hub.roster)
+        for note in notes:
+            self._emit(note)
+        self._supervisor.engine.send(cmd.Prompt(text=prefixed(text, notes), attachments=prompt.attachments))
+
+    def _report(self, command: str | None, rest: str) -> bool:
+        """Answer a command that needs no engine, if this is one."""
+        try:
+            match command, rest:
+                case "tools", _:
+                    events = slash.tools(self._hub)
+                case "calls", _:
+                    events = slash.calls(self._hub)
+                case "changes", _:
+                    events = slash.changes(self.history(), self.cwd)
+                case "goal", "":
+                    events = slash.say(escaped(describe_goal(self._goal)))
+                case _:
+                    return False
+        except StoreError as error:
+            self._finish(ev.failed("store_unavailable", str(error)).result)
+            return True
+        for event in events:
+            self._emit(event)
+        self._finish(RunResult(status="completed"))
+        return True
 
     def _answer(self, answer: cmd.Answer) -> None:
         settled = self._run.answer(answer) if self._run else None
-        if settled and not self._tools.settle(settled.answer.request_id, settled.choice):
+        if settled and not self._tools.settle(settled):
             self._supervisor.engine.send(settled.answer)
 
     def _cancel(self) -> None:
-        self._cancelled_prompts += len(self._prompts)
+        self._cancelled_prompts += self._prompts
         self._prompts.clear()
         if self._run is None:
             self._end_cancelled_prompts()
@@ -233,17 +318,18 @@ class Session:
         self._finish(RunResult(status="cancelled"))
 
     def _end_cancelled_prompts(self) -> None:
-        for _ in range(self._cancelled_prompts):
-            Run("prompt", self._choice.kind, self._ids, self._stream.put).finish(
-                RunResult(status="cancelled")
+        for prompt in self._cancelled_prompts:
+            run = Run(
+                ev.RunStart(cause="prompt", prompt=prompt), self._choice.kind, self._ids, self._stream.put
             )
-        self._cancelled_prompts = 0
+            run.finish(RunResult(status="cancelled"))
+        self._cancelled_prompts.clear()
 
     def _fail_everything(self, message: str) -> None:
         if self._run:
             self._finish(ev.failed("internal", message).result)
-        for _ in self._prompts:
-            self._begin("prompt")
+        while self._prompts:
+            self._begin(ev.RunStart(cause="prompt", prompt=self._prompts.popleft()))
             self._finish(ev.failed("internal", message).result)
 
     def _locate(self, tool: str) -> tuple[Run, str | None] | None:
@@ -258,9 +344,16 @@ class Session:
             self._run.admit(event)
         elif event.type == "run_start":
             if self._run is None:
-                self._begin(event.cause)
+                self._begin(ev.RunStart(cause=event.cause))
         elif self._run and event.type == "done":
-            self._finish(event.result)
+            self._finish(event.result, continues=bool(event.continues))
+        elif event.type == "session_info":
+            self.settings.hear(event)
+            self._emit(self.settings.info())
+        elif event.type == "goal":
+            if self._goal or event.state != "cleared":
+                self._emit(event)
+            self._goal = event.after(self._goal)
         else:
             if event.type == "turn_end" and event.parent_tool_call_id is None:
                 self._briefing.model_stepped()
@@ -273,6 +366,12 @@ class Session:
         else:
             self._emit(ev.Notice(level="warning", code="engine_exited", text=message))
 
+    def _warn_of_store(self, text: str) -> None:
+        log.warning("%s", text)
+        # Not now: this is called while another event is on its way.
+        notice = ev.Notice(level="error", code="store_unavailable", text=text)
+        asyncio.get_running_loop().call_soon(self._emit, notice)
+
     def _emit(self, event: ev.Event) -> None:
         if self._run:
             self._run.admit(event)
@@ -280,23 +379,23 @@ class Session:
             for stray in self._strays.admit(event):
                 self._stream.put(stray)
 
-    def _begin(self, cause: Literal["prompt", "goal"]) -> Run:
+    def _begin(self, start: ev.RunStart) -> Run:
         for stray in self._strays.release():
             self._stream.put(stray)
-        self._run = Run(cause, self._choice.kind, self._ids, self._stream.put)
+        self._run = Run(start, self._choice.kind, self._ids, self._stream.put)
         return self._run
 
-    def _finish(self, result: RunResult) -> None:
+    def _finish(self, result: RunResult, *, continues: bool = False) -> None:
         run = self._run
         assert run
         if self._cancel_timer:
             self._cancel_timer.cancel()
         if self._is_wired:
             self._tools.run_ended()
-        cut_off = run.finish(result)
-        if self._is_wired:
+            cut_off = run.cut_off_calls()
             completed = result.status == "completed" and not run.is_cancelled
             self._briefing.run_ended(cut_off, completed=completed, engine_lost=self._supervisor.is_retired)
+        run.finish(result, continues=continues and not run.is_cancelled)
         self._run = None
         self._end_cancelled_prompts()
-        self._can_prompt.set()
+        self._driver.wake()

@@ -73,8 +73,9 @@ class Child:
         env: Mapping[str, str],
         max_line_bytes: int,
         on_line: Callable[[bytes | Oversized], None],
+        inherited_fds: tuple[int, ...] = (),
     ) -> None:
-        self._watcher, self._process, (stdin, stdout, stderr) = _spawn(argv, cwd, env)
+        self._watcher, self._process, (stdin, stdout, stderr) = _spawn(argv, cwd, env, inherited_fds)
         self._stderr_tail = b""
         self.ended = asyncio.Event()
         self.exited = asyncio.Event()
@@ -133,7 +134,7 @@ class Child:
 
 
 def _spawn(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str]
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], inherited_fds: tuple[int, ...]
 ) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes], list[int]]:
     if not os.path.isdir(cwd):
         raise SpawnError(f"the working directory {cwd} does not exist")
@@ -156,6 +157,7 @@ def _spawn(
                 stderr=theirs[2],
                 cwd=cwd,
                 env=env,
+                pass_fds=inherited_fds,
                 process_group=watcher.pid,
             )
         except (OSError, ValueError) as error:

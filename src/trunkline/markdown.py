@@ -6,9 +6,14 @@ import re
 _MARKUP = re.compile(r"[\\`*\[\]<>#|~&]|(?<!\w)_+|(?<!_)_+(?!\w)")
 
 
-def fenced(text: str) -> str:
+def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"```+", text))])
-    return f"{fence}\n{text.removesuffix(chr(10))}\n{fence}"
+    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+
+
+def code(line: str) -> str:
+    ticks = "`" * max([1, *(len(run) + 1 for run in re.findall(r"`+", line))])
+    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`"
 
 
 def escaped(text: str) -> str:

@@ -1,0 +1,47 @@
+"""The flags that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+config_option = click.option(
+    "--config",
+    "config_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A config file. Repeatable; later files win.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+record_option = click.option(
+    "--record",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write each session's events, the live-only ones too, to DIR/SESSION.jsonl.",
+)
+
+
+def engine_options(default: str | None, purpose: str = "") -> Callable[[_Command], _Command]:
+    engine = click.option(
+        "--engine",
+        default=default,
+        show_default=True,
+        metavar="NAME",
+        help=f"openseek, symphony, or a name from the config's engines. {purpose}",
+    )
+    program = click.option(
+        "--engine-command",
+        metavar="CMD",
+        help="Replaces the engine's executable. Split as a shell would, and never run through one.",
+    )
+    return lambda command: engine(program(config_option(command)))
+
+
+def with_outer(config_files: tuple[Path, ...]) -> dict[str, Any]:
+    """A subcommand's options, since `--config` may also come before its name."""
+    outer = click.get_current_context().parent
+    return {"config_files": (*(outer.params["config_files"] if outer else ()), *config_files)}

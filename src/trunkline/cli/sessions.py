@@ -1,0 +1,78 @@
+"""`trunkline sessions`: the stored sessions."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trunkline.app import Gateway
+from trunkline.cli.export import as_markdown
+from trunkline.cli.hosting import host
+from trunkline.cli.listing import local_time, print_json, print_table
+from trunkline.cli.transcript import Transcript
+from trunkline.events import union as ev
+from trunkline.hub.booking import Books
+from trunkline.sessions.recovery import recover
+from trunkline.store.errors import NoSuchSession
+from trunkline.store.journal import Heading
+from trunkline.text import inert
+
+
+def list_sessions(as_json: bool, options: dict[str, Any]) -> None:
+    async def show(gateway: Gateway) -> None:
+        shelf = gateway.store.shelf
+        headings = await gateway.catalogue.headings(Path.cwd()) if options["engine"] else shelf.headings()
+        if as_json:
+            print_json(it.to_wire() | {"open": shelf.is_open(it.id)} for it in headings)
+        else:
+            rows = ([it.id, local_time(it.updated), it.engine, it.cwd, it.title or "-"] for it in headings)
+            print_table(("SESSION", "UPDATED", "ENGINE", "FOLDER", "TITLE"), rows, "There are no sessions.")
+
+    host(options, show)
+
+
+def show_session(wanted: str, form: str, options: dict[str, Any]) -> None:
+    async def show(gateway: Gateway) -> None:
+        heading = _find(gateway, wanted)
+        events = _events(gateway, heading.id)
+        if form == "events":
+            print_json(event.to_wire() for event in events)
+        elif form == "markdown":
+            sys.stdout.writelines(map(inert, as_markdown(heading, events)))
+        else:
+            transcript = Transcript(is_record=True)
+            for event in events:
+                transcript.show(event)
+
+    host(options, show)
+
+
+def delete_sessions(wanted: tuple[str, ...], options: dict[str, Any]) -> None:
+    async def delete(gateway: Gateway) -> None:
+        for heading in [_find(gateway, it) for it in wanted]:
+            await gateway.store.shelf.delete(heading.id)
+            click.echo(inert(f"Deleted {heading.id}"))
+
+    host(options, delete)
+
+
+def _find(gateway: Gateway, wanted: str) -> Heading:
+    shelf = gateway.store.shelf
+    if heading := shelf.find(wanted):
+        return heading
+    match [it for it in shelf.headings() if wanted and it.id.startswith(wanted)]:
+        case [only]:
+            return only
+    raise NoSuchSession(wanted)
+
+
+def _events(gateway: Gateway, session_id: str) -> Iterator[ev.Event]:
+    """A run that was cut short ends as it will when the session is next opened."""
+    shelf = gateway.store.shelf
+    is_open = shelf.is_open(session_id)
+    stored = list(shelf.events(session_id))
+    yield from stored
+    if not is_open:
+        yield from recover(stored, Books(gateway.store.ledger, session_id)).ending

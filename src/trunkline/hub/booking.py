@@ -1,0 +1,134 @@
+"""Puts a call in the ledger before it is sent, and keeps it from running twice."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from trunkline.events.failure import Failure, FailureKind
+from trunkline.events.record import Json
+from trunkline.hub import outcome
+from trunkline.hub.outcome import Outcome
+from trunkline.hub.roster import Route, digest_of
+from trunkline.hub.verdict import Reach, judge
+from trunkline.store.database import timestamp
+from trunkline.store.errors import StoreError
+from trunkline.store.ledger import Ending, Entry, Ledger, Recorded
+
+_POLL_SEC = 0.025
+_WAIT_WITHOUT_ROUTE_SEC = 300
+_OTHER_CALL = "This idempotency key was used for a call with another tool or other arguments. Use a new key."
+
+
+@dataclass
+class Books:
+    """One hub's way to the ledger."""
+
+    ledger: Ledger
+    session: str | None = None
+    doubts: dict[str | None, Failure] = field(default_factory=dict)
+    """By digest, a session's calls that ended `unknown`, and have not been seen to run since."""
+
+    def note(self, digest: str | None, ending: Ending) -> None:
+        if ending.failure and ending.failure.delivered == "unknown":
+            self.doubts[digest] = ending.failure
+        elif ending.status in ("ok", "error"):
+            self.doubts.pop(digest, None)
+
+
+@dataclass(slots=True)
+class Terms:
+    """What a client says of its call, besides the tool and its arguments."""
+
+    key: str | None = None
+    earlier_rounds: Reach = Reach.UNSENT
+    """How far it got in rounds that the client has made. HEARD also means that it has passed the gate."""
+
+
+class Booking:
+    """Each step calls its `go_on`, or else `instead` with the outcome of a call that is not to be sent."""
+
+    def __init__(
+        self, books: Books, call_id: str, name: str, arguments: Json, route: Route | None, terms: Terms
+    ) -> None:
+        server, tool = (route.member.name, route.tool) if route else ("", name)
+        digest = digest_of([name, arguments]) if terms.key or books.session else None
+        is_next_round = terms.earlier_rounds is not Reach.UNSENT
+        self._entry = Entry(
+            call_id, books.session, name, server, tool, arguments, digest, terms.key, is_next_round
+        )
+        self._books = books
+        # A call with a key may have run before, whatever becomes of this request.
+        self._reach = max(terms.earlier_rounds, Reach.SENT) if terms.key else terms.earlier_rounds
+        self._patience_sec = route.member.config.max_call_sec if route else _WAIT_WITHOUT_ROUTE_SEC
+        self._poll: asyncio.TimerHandle | None = None
+        self._is_over = False
+
+    @property
+    def doubt(self) -> Failure | None:
+        return self._books.doubts.get(self._entry.digest)
+
+    def look_for_earlier(self, go_on: Callable[[], None], instead: Callable[[Outcome], None]) -> None:
+        self._ask(self._books.ledger.recall, go_on, instead)
+
+    def write_ahead(self, go_on: Callable[[], None], instead: Callable[[Outcome], None]) -> None:
+        self._ask(self._books.ledger.begin, go_on, instead)
+
+    def abandon(self, reason: str) -> Outcome:
+        self._is_over = True
+        if self._poll:
+            self._poll.cancel()
+        return self._failed("cancelled", reason)
+
+    def close(self, ending: Outcome) -> None:
+        """Record a call that was sent or that the gate refused."""
+        recorded = Ending(ending.status, ending.result, ending.error, ending.failure, ending.gate)
+        self._books.ledger.end(self._entry, recorded)
+        if self._books.session:
+            self._books.note(self._entry.digest, recorded)
+
+    def _ask(
+        self, question: Callable[..., None], go_on: Callable[[], None], instead: Callable[[Outcome], None]
+    ) -> None:
+        def hear(holder: Recorded | StoreError | None) -> None:
+            if self._is_over:
+                return
+            if holder is None:
+                go_on()
+            elif isinstance(holder, StoreError):
+                instead(self._failed("store_unavailable", str(holder)))
+            elif holder.entry.digest != self._entry.digest:
+                instead(outcome.invalid(_OTHER_CALL))
+            elif holder.ending:
+                instead(_replay(holder, holder.ending))
+            elif self._patience_sec <= 0:
+                instead(self._failed("timeout", f"the call {holder.entry.id} with this key is still running"))
+            else:  # It may be in another process, so there is nothing to await.
+                self._patience_sec -= _POLL_SEC
+                self._poll = asyncio.get_running_loop().call_later(
+                    _POLL_SEC, self._ask, question, go_on, instead
+                )
+
+        question(self._entry, hear)
+
+    def _failed(self, kind: FailureKind, detail: str) -> Outcome:
+        entry, verdict = self._entry, judge(self._reach, repeatable=False)
+        failure = Failure(
+            kind=kind,
+            delivered=verdict.delivered,
+            safe_to_retry=verdict.safe_to_retry,
+            server=entry.server,
+            tool=entry.tool,
+            call_id=entry.id,
+            detail=detail,
+        )
+        return outcome.failed(failure)
+
+
+def _replay(first: Recorded, ending: Ending) -> Outcome:
+    replayed = outcome.recalled(ending)
+    replayed.replay = {
+        "callId": first.entry.id,
+        "startedAt": timestamp(first.started),
+        "redacted": ending.is_redacted,
+    }
+    return replayed

@@ -1,0 +1,81 @@
+"""Gets a session's engine ready for each prompt, with the tools and the options that it should have."""
+
+import asyncio
+from collections.abc import Callable
+
+from trunkline.config.keys import saved_keys
+from trunkline.hub.hub import Hub
+from trunkline.sessions.engine import EngineChoice, EngineError
+from trunkline.sessions.engine_tools import EngineTools
+from trunkline.sessions.settings import Settings
+from trunkline.sessions.supervisor import Supervisor
+from trunkline.store.redaction import REDACTOR
+
+
+class Driver:
+    def __init__(self, choice: EngineChoice, hub: Hub, settings: Settings) -> None:
+        self.env = dict(choice.env)
+        self._choice = choice
+        self._hub = hub
+        self._settings = settings
+        self._woken = asyncio.Event()
+        self._waiting: list[asyncio.Future[EngineError | None]] = []
+        self._has_ended = False
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def next_start(self) -> EngineError | None:
+        if self._has_ended:
+            return None
+        self._waiting.append(asyncio.get_running_loop().create_future())
+        self.wake()
+        return await self._waiting[-1]
+
+    async def drive(
+        self,
+        supervisor: Supervisor,
+        tools: EngineTools,
+        is_idle: Callable[[], bool],
+        has_prompt: Callable[[], bool],
+        start_prompt: Callable[[EngineError | None], None],
+    ) -> None:
+        """The first round only warms the engine up, unless a prompt is waiting."""
+        unapplied = self._settings.unapplied
+        while True:
+            await self._hub.catch_up()
+            if is_idle():
+                # An engine lists its tools only when it starts.
+                has_old_tools = tools.listed and tools.listed.digest != self._hub.roster.digest
+                if has_old_tools or (
+                    supervisor.is_ready and not all(map(supervisor.engine.apply_option, unapplied))
+                ):
+                    supervisor.retire()
+                unapplied.clear()
+            if not supervisor.is_ready:
+                tools.listed = None
+                self._take_up_saved_keys()
+            error = await supervisor.ensure_ready()
+            if not (unapplied and is_idle()):
+                self._tell_waiting(error)
+                if has_prompt() and is_idle():
+                    start_prompt(error)
+            while not (self._waiting or (is_idle() and (unapplied or has_prompt()))):
+                self._woken.clear()
+                await self._woken.wait()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._tell_waiting(None)
+
+    def _tell_waiting(self, error: EngineError | None) -> None:
+        while self._waiting:
+            if not (waiter := self._waiting.pop()).done():
+                waiter.set_result(error)
+
+    def _take_up_saved_keys(self) -> None:
+        """The user may have logged in since the last start. The environment wins."""
+        wanted = [name for name in self._choice.adapter.key_variables if not self._choice.env.get(name)]
+        keys = {name: value for name, value in saved_keys().items() if name in wanted}
+        REDACTOR.add(keys.values())
+        self.env.update(keys)

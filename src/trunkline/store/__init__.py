@@ -1,0 +1,1 @@
+"""What outlasts a gateway: the ledger of calls, sessions' journals and grants. See docs/store.md."""

@@ -1,0 +1,17 @@
+"""What the store raises. Each message names the cause and the cure."""
+
+
+class StoreError(Exception):
+    pass
+
+
+class NoSuchSession(StoreError):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(f"There is no session {session_id[:100]!r}. `trunkline sessions` lists them.")
+
+
+class SessionBusy(StoreError):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(
+            f"The session {session_id} is open in another Trunkline process. Close it there first."
+        )

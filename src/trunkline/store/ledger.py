@@ -1,0 +1,121 @@
+"""What the hub needs from a ledger of tool calls, wherever it is kept."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from trunkline.events.failure import Delivered, Failure, GateOutcome
+from trunkline.events.record import Json
+from trunkline.store.database import timestamp
+from trunkline.store.errors import StoreError
+
+Status = Literal["ok", "error", "failed", "refused", "input_required"]
+"""`error` is the tool's own report. `failed` has a failure record, and `refused` a gate outcome."""
+_FATES = {
+    "ok": "ran",
+    "error": "ran, and reported an error",
+    "refused": "refused",
+    "input_required": "asked for input",
+}
+
+
+@dataclass(slots=True)
+class Entry:
+    id: str
+    session: str | None
+    name: str
+    server: str
+    tool: str
+    arguments: Json | None
+    """Read back, it is None if it was too large to keep."""
+    digest: str | None = None
+    """Equal for the same tool with the same arguments."""
+    key: str | None = None
+    is_next_round: bool = False
+    """It answers an `input_required`, and so may take over the key from the round that asked."""
+    receipt: Any = None
+    """The ledger's own handle, from `begin`."""
+
+
+@dataclass(slots=True)
+class Ending:
+    status: Status
+    result: Json | None = None
+    error: Json | None = None
+    failure: Failure | None = None
+    gate: GateOutcome | None = None
+    is_redacted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    entry: Entry
+    started: float
+    ended: float | None
+    ending: Ending | None
+    """None while the call runs in a living gateway."""
+
+    def fate(self) -> str:
+        if self.ending is None:
+            return "running"
+        return self.ending.failure.headline() if self.ending.failure else _FATES[self.ending.status]
+
+    def to_wire(self) -> Json:
+        entry, ending = self.entry, self.ending or Ending("ok")
+        line = {
+            "callId": entry.id,
+            "session": entry.session,
+            "name": entry.name,
+            "server": entry.server,
+            "tool": entry.tool,
+            "status": ending.status if self.ending else "running",
+            **(ending.failure.to_wire() if ending.failure else {}),
+            "startedAt": timestamp(self.started),
+            "durationMs": None if self.ended is None else round((self.ended - self.started) * 1000, 1),
+            "gate": ending.gate and ending.gate.to_wire(),
+            "arguments": entry.arguments,
+            "result": None if ending.failure else ending.result,
+        }
+        return {key: value for key, value in line.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Query:
+    session: str | None = None
+    server: str | None = None
+    tool: str | None = None
+    """The exposed name or the server's own."""
+    verdict: Delivered | None = None
+    since: float | None = None
+    until: float | None = None
+
+
+Holder = Callable[[Recorded | StoreError | None], None]
+"""Hears of the call that holds an entry's key, if any. It may be called before the method returns."""
+
+
+class Ledger(Protocol):
+    def recall(self, entry: Entry, then: Holder) -> None:
+        """Look up the entry's key."""
+
+    def begin(self, entry: Entry, then: Holder) -> None:
+        """Record the call and take its key, unless another call holds it. Only None lets it be sent."""
+
+    def end(self, entry: Entry, ending: Ending) -> None:
+        """Also records a call that never began. A failure that is safe to retry releases the key."""
+
+    def calls(self, query: Query) -> Iterator[Recorded]:
+        """Newest first. Raises StoreError."""
+
+
+def died(entry: Entry) -> Ending:
+    failure = Failure(
+        kind="gateway_died",
+        delivered="unknown",
+        safe_to_retry=False,
+        server=entry.server,
+        tool=entry.tool,
+        call_id=entry.id,
+        detail="the gateway ended while the call was under way",
+    )
+    return Ending("failed", failure=failure)

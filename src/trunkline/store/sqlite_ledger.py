@@ -1,0 +1,225 @@
+"""The ledger in SQLite.
+
+Each gateway holds a lock for as long as it lives. Nobody has to mend the open calls of one that died:
+every reader sees that its lock is free.
+"""
+
+import hashlib
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from trunkline.events.failure import Failure, GateOutcome
+from trunkline.events.record import Json
+from trunkline.store.database import Database, storable
+from trunkline.store.errors import StoreError
+from trunkline.store.ledger import Ending, Entry, Holder, Query, Recorded, died
+from trunkline.store.locks import Lock
+from trunkline.store.redaction import REDACTOR
+from trunkline.wire import codec
+
+log = logging.getLogger(__name__)
+
+_MOST_KEPT_BYTES = 64 * 1024
+_PAGE = 200
+_COLUMNS = "seq, gateway, id, session, name, server, tool, digest, started, ended, arguments"
+
+
+class SqliteLedger:
+    def __init__(self, database: Database, key_lifetime_sec: float) -> None:
+        self._database = database
+        self._key_lifetime_sec = key_lifetime_sec
+        self._gateway = ""
+        self._life: Lock | None = None
+        self._unwritten: deque[tuple[Entry, Ending, float]] = deque()
+        """Endings that the store did not take. No call begins until they are written."""
+
+    def recall(self, entry: Entry, then: Holder) -> None:
+        holder: Recorded | StoreError | None
+        try:
+            self._catch_up()
+            holder = self._holder(entry)
+        except StoreError as error:
+            holder = error
+        then(holder)
+
+    def begin(self, entry: Entry, then: Holder) -> None:
+        holder: Recorded | StoreError | None = None
+        try:
+            self._catch_up()
+            if entry.key is None and entry.session is None:
+                entry.receipt = self._insert(entry)
+            else:
+                holder = self._begin_durably(entry)
+        except StoreError as error:
+            holder = error
+        then(holder)
+
+    def end(self, entry: Entry, ending: Ending) -> None:
+        self._unwritten.append((entry, ending, time.time()))
+        try:
+            self._catch_up()
+        except StoreError as error:
+            if entry.receipt is None:
+                self._unwritten.pop()  # It never ran, and such entries could pile up without end.
+            else:
+                log.warning("the end of call %s is not recorded yet: %s", entry.id, error)
+
+    def calls(self, query: Query) -> Iterator[Recorded]:
+        tests = {
+            "session = ?": query.session,
+            "server = ?": query.server,
+            "? IN (name, tool)": query.tool,
+            "(delivered = ? OR ended IS NULL)": query.verdict,
+            "started >= ?": query.since,
+            "started <= ?": query.until,
+        }
+        used = {
+            test: storable(it) if isinstance(it, str) else it for test, it in tests.items() if it is not None
+        }
+        sql = (
+            f"SELECT {_COLUMNS}, ending FROM calls WHERE {' AND '.join([*used, 'seq < ?'])} ORDER BY seq DESC"
+        )
+        before = 2**63 - 1
+        while rows := self._database.read(f"{sql} LIMIT {_PAGE}", [*used.values(), before]):
+            before = rows[-1][0]
+            for call in map(self._recorded, rows):
+                failure = call.ending and call.ending.failure
+                if query.verdict is None or (failure and failure.delivered == query.verdict):
+                    yield call
+
+    def close(self) -> None:
+        try:
+            self._catch_up()
+        except StoreError as error:
+            log.warning("%d finished calls will read as gateway_died: %s", len(self._unwritten), error)
+        if self._life:
+            self._life.release()
+
+    def _catch_up(self) -> None:
+        while self._unwritten:
+            self._write_ending(*self._unwritten[0])
+            self._unwritten.popleft()
+
+    def _begin_durably(self, entry: Entry) -> Recorded | None:
+        with self._database.transaction(durable=True):
+            if entry.key is not None and (holder := self._holder(entry)):
+                return holder
+            seq = self._insert(entry)
+            if entry.key is not None:
+                values = (_hashed(entry.key), seq, time.time() + self._key_lifetime_sec)
+                self._database.write("REPLACE INTO keys VALUES (?, ?, ?, NULL)", values)
+        entry.receipt = seq
+        return None
+
+    def _insert(self, entry: Entry) -> int | None:
+        while self._life is None:
+            self._database.open()
+            self._gateway = secrets.token_hex(8)
+            with self._database.explaining():
+                self._life = self._database.locks.take(f"gateway:{self._gateway}")
+        arguments = REDACTOR.encode(entry.arguments)
+        return self._database.write(
+            "INSERT INTO calls (id, gateway, session, name, server, tool, digest, started, arguments)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(entry.id, self._gateway, entry.session),
+                *(entry.name, storable(entry.server), storable(entry.tool), entry.digest, time.time()),
+                arguments if len(arguments) <= _MOST_KEPT_BYTES else None,
+            ),
+        ).lastrowid
+
+    def _write_ending(self, entry: Entry, ending: Ending, moment: float) -> None:
+        whole = _encode(ending)
+        kept = whole
+        if len(whole) > _MOST_KEPT_BYTES:
+            kept = _encode(Ending(ending.status, failure=ending.failure, gate=ending.gate))
+        delivered = ending.failure.delivered if ending.failure else None
+        # A row's number can be used again once it is pruned, so the id is checked too.
+        update = (
+            "UPDATE calls SET ended = max(?, started), delivered = ?, ending = ? WHERE seq = ? AND id = ?"
+        )
+        if entry.receipt is not None and entry.key is None:
+            self._database.write(update, (moment, delivered, kept, entry.receipt, entry.id))
+            return
+        with self._database.transaction():
+            seq = entry.receipt or self._insert(entry)
+            self._database.write(update, (moment, delivered, kept, seq, entry.id))
+            if ending.failure and ending.failure.safe_to_retry:
+                self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
+            else:
+                values = (whole, moment + self._key_lifetime_sec, seq)
+                self._database.write("UPDATE keys SET ending = ?, expires = ? WHERE call = ?", values)
+
+    def _holder(self, entry: Entry) -> Recorded | None:
+        sql = f"SELECT expires, {_COLUMNS}, keys.ending FROM keys JOIN calls ON seq = call WHERE key = ?"
+        look = partial(self._database.read, sql, (_hashed(entry.key or ""),))
+        rows = look()
+        if not rows:
+            return None
+        expires, *row = rows[0]
+        holder = self._recorded(row)
+        if row[-1] is None and holder.ending and look() != rows:
+            return self._holder(entry)  # It ended just now, and the key has its whole outcome.
+        if holder.ending is None:
+            return holder
+        is_our_turn = (
+            entry.is_next_round
+            and holder.ending.status == "input_required"
+            and holder.entry.digest == entry.digest
+        )
+        return None if is_our_turn or expires < time.time() else holder
+
+    def _is_alive(self, gateway: str) -> bool:
+        with self._database.explaining():
+            return gateway == self._gateway or self._database.locks.is_held(f"gateway:{gateway}")
+
+    def _recorded(self, row: Any) -> Recorded:
+        seq, gateway, call_id, session, name, server, tool, digest, started, ended, arguments, stored = row
+        entry = Entry(
+            call_id, session, name, server, tool, arguments and self._database.decode(arguments), digest
+        )
+        if stored is None and not self._is_alive(gateway):
+            # It may have ended, and its gateway left, since the row was read.
+            again = self._database.read(
+                "SELECT ended, ending FROM calls WHERE seq = ? AND id = ?", (seq, call_id)
+            )
+            ended, stored = again[0] if again else (None, None)
+            if stored is None:
+                return Recorded(entry, started, None, died(entry))
+        return Recorded(entry, started, ended, stored and self._decode(stored))
+
+    def _decode(self, stored: bytes) -> Ending:
+        wire = self._database.decode(stored)
+        try:
+            failure = Failure.from_wire(wire["failure"]) if "failure" in wire else None
+            gate = GateOutcome.from_wire(wire["gate"]) if "gate" in wire else None
+            return Ending(
+                wire["status"], wire.get("result"), wire.get("error"), failure, gate, "redacted" in wire
+            )
+        except (KeyError, TypeError, ValueError):
+            raise self._database.damaged() from None
+
+
+def _encode(ending: Ending) -> bytes:
+    wire: Json = {"status": ending.status}
+    if gate := ending.gate:
+        wire["gate"] = {"disposition": gate.disposition, "origin": gate.origin, "settlement": gate.settlement}
+    if ending.failure:
+        wire["failure"] = REDACTOR.value(ending.failure).to_wire()
+    said = {key: it for key, it in (("result", ending.result), ("error", ending.error)) if it is not None}
+    encoded = codec.encode(wire | said)
+    if (
+        REDACTOR.may_be_in(encoded)
+        and (clean := {key: REDACTOR.value(it) for key, it in said.items()}) != said
+    ):
+        return codec.encode(wire | clean | {"redacted": True})
+    return encoded
+
+
+def _hashed(key: str) -> str:
+    return hashlib.sha256(codec.encode(key)).hexdigest()

@@ -7,7 +7,7 @@ demo: .venv/product
 	$(BIN)/trunkline demo
 
 test: .venv/dev
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal -m "not full"
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -15,16 +15,14 @@ lint: .venv/dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# The official MCP suite, outside clients and servers, and every test that speaks ACP again, against the
-# official schema. Needs Node 22 or later.
+# The official MCP suite, outside clients and servers, and the slower tests. Needs Node 22 or later.
 conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
-	ACP_SCHEMA=$(CURDIR)/conformance/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json \
-		$(BIN)/pytest -q -n 3 --timeout 400 conformance \
-		tests/adapters/acp tests/adapters/openseek tests/adapters/symphony tests/trunkline/hub/test_ground_truth.py
+	$(BIN)/pytest -q -n 3 --dist worksteal --timeout 400 -m full conformance tests
 
 bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp
 	$(BIN)/python -m conformance.bench.mcp
+	$(BIN)/python -m conformance.bench.load
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

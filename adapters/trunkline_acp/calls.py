@@ -30,7 +30,7 @@ class Calls:
 
     def start(self, start: ev.ToolStart) -> list[Json]:
         call_id, is_nested = start.tool_call_id, start.parent_tool_call_id != self._speaker
-        if is_nested:
+        if start.parent_tool_call_id in self._at_work:
             start = start.model_copy(update={"label": f"↳ {start.label or start.tool_name}"})
         self.open[call_id] = start
         card = cards.started(start)

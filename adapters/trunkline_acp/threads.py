@@ -1,10 +1,10 @@
 """Answers an editor's requests about sessions, and finds the one that a message is for."""
 
-import asyncio
 import contextlib
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
-from weakref import WeakValueDictionary
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -27,6 +27,7 @@ from trunkline_acp.thread import Thread
 log = logging.getLogger(__name__)
 
 _OPTIONS_WAIT_SEC = 4
+_Step = Callable[[], Awaitable[None] | None]
 
 
 class Threads:
@@ -36,8 +37,8 @@ class Threads:
         self._tasks = tasks
         self._abilities = abilities
         self._threads: dict[str, Thread] = {}
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._handlers: dict[str, Callable[[rpc.Request], Awaitable[None]]] = {
+        self._backlogs: dict[object, deque[_Step]] = {}
+        self._handlers: dict[str, Callable[[rpc.Request], Awaitable[None] | None]] = {
             "authenticate": self._authenticate,
             "session/new": self._new,
             "session/load": self._reopen,
@@ -54,42 +55,45 @@ class Threads:
     def handle(self, request: rpc.Request) -> None:
         if request.method not in self._handlers:
             raise rpc.no_such_method(request)
-        self._tasks.start_soon(self._answer, request)
+        self._in_turn(request.params.get("sessionId"), partial(self._answer, request))
 
     def cancel_session(self, session_id: str) -> None:
-        self._tasks.start_soon(self._cancel, session_id)
-
-    def cancel_request(self, request_id: object) -> None:
-        self._tasks.start_soon(self._cancel_prompt, request_id)
-
-    async def _answer(self, request: rpc.Request) -> None:
-        try:
-            with _as_rpc_error():
-                async with self._turn(request.params.get("sessionId")):
-                    await self._handlers[request.method](request)
-        except rpc.RpcError as error:
-            request.fail(error)
-        except Exception as error:  # One request must not end the other sessions.
-            log.exception("handling %s failed", request.method)
-            request.fail(wire.engine_error(f"Trunkline failed: {error!r}"))
-
-    def _turn(self, session_id: object) -> asyncio.Lock:
-        """What is said about one session takes effect in order."""
-        return (
-            self._turns.setdefault(session_id, asyncio.Lock())
-            if isinstance(session_id, str)
-            else asyncio.Lock()
-        )
-
-    async def _cancel(self, session_id: str) -> None:
-        async with self._turn(session_id):
+        def cancel() -> None:
             if thread := self._threads.get(session_id):
                 thread.cancel()
 
-    async def _cancel_prompt(self, request_id: object) -> None:
+        self._in_turn(session_id, cancel)
+
+    def cancel_request(self, request_id: object) -> None:
         for thread in self._threads.values():
             if any(prompt.id == request_id for prompt in thread.prompts):
                 thread.cancel()
+
+    def _in_turn(self, session_id: object, step: _Step) -> None:
+        """What is said about one session takes effect in order, and at once if nothing is ahead of it."""
+        key = session_id if isinstance(session_id, str) else object()
+        if key in self._backlogs:
+            self._backlogs[key].append(step)
+        elif work := step():
+            self._backlogs[key] = deque()
+            self._tasks.start_soon(self._work_through, key, work)
+
+    async def _work_through(self, key: object, first: Awaitable[None]) -> None:
+        await first
+        while self._backlogs[key]:
+            if work := self._backlogs[key].popleft()():
+                await work
+        del self._backlogs[key]
+
+    def _answer(self, request: rpc.Request) -> Awaitable[None] | None:
+        async def finish(work: Awaitable[None]) -> None:
+            with _failures_to(request):
+                await work
+
+        with _failures_to(request):
+            if work := self._handlers[request.method](request):
+                return finish(work)
+        return None
 
     async def _new(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.NewSession, request)
@@ -147,11 +151,11 @@ class Threads:
         params = wire.read_params(wire.SetOption, request)
         request.reply({"configOptions": await self._find(params).set_option(params.config_id, params.value)})
 
-    async def _prompt(self, request: rpc.Request) -> None:
+    def _prompt(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.Prompt, request)
         self._find(params).prompt(request, to_prompt(params.prompt))
 
-    async def _steer(self, request: rpc.Request) -> None:
+    def _steer(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.Prompt, request)
         session, prompt = self._find(params).session, to_prompt(params.prompt)
         if is_running := session.is_running:
@@ -174,12 +178,17 @@ class Threads:
 
 
 @contextlib.contextmanager
-def _as_rpc_error() -> Iterator[None]:
+def _failures_to(request: rpc.Request) -> Iterator[None]:
     try:
         yield
+    except rpc.RpcError as error:
+        request.fail(error)
     except NoSuchSession as error:
-        raise rpc.RpcError(wire.NOT_FOUND, str(error)) from None
+        request.fail(rpc.RpcError(wire.NOT_FOUND, str(error)))
     except (cmd.CommandRefused, WrongPlace) as error:
-        raise rpc.RpcError(rpc.INVALID_PARAMS, str(error)) from None
+        request.fail(rpc.RpcError(rpc.INVALID_PARAMS, str(error)))
     except (ConfigError, EngineError, StoreError) as error:
-        raise wire.engine_error(str(error)) from None
+        request.fail(wire.engine_error(str(error)))
+    except Exception as error:  # One request must not end the other sessions.
+        log.exception("handling %s failed", request.method)
+        request.fail(wire.engine_error(f"Trunkline failed: {error!r}"))

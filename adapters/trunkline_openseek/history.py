@@ -1,6 +1,5 @@
 """Turns the items of a stored session into the events that its turns gave live. No I/O."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +7,13 @@ from pathlib import Path
 from trunkline.events import union as ev
 from trunkline.events.commands import Image, Prompt
 from trunkline.events.record import Json
+from trunkline.sessions.briefing import unprefixed
 from trunkline.sessions.steers import Steers
 from trunkline.sessions.workspace import Workspace
 from trunkline_openseek import reports, wire
 from trunkline_openseek.calls import Calls
 from trunkline_openseek.session_log import calls_in
 
-_GATEWAY_NOTE = re.compile(r"\A<gateway-note>\n.*?\n</gateway-note>\n\n", re.DOTALL)
 _GOAL_PROMPT = "Continue working toward the standing goal."
 _UNFINISHED = "openseek's log ends before this turn does."
 
@@ -34,7 +33,7 @@ def prompt_of(content: object) -> Prompt:
         match part:
             case {"type": "image", "media_type": str(media_type), "data": str(data)}:
                 images.append(Image(media_type=media_type, data=data))
-    return Prompt(text=_GATEWAY_NOTE.sub("", _text(content)), attachments=images or None)
+    return Prompt(text=unprefixed(_text(content)), attachments=images or None)
 
 
 class _History:

@@ -5,7 +5,6 @@ are written after its tools have run, and a compaction writes earlier ones again
 order, and a step's text is the last assistant message before its checkpoint.
 """
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,12 @@ from trunkline.events import union as ev
 from trunkline.events.commands import Image, Prompt
 from trunkline.events.parts import Diff
 from trunkline.events.record import Json
+from trunkline.sessions.briefing import unprefixed
 from trunkline.sessions.workspace import Workspace
 from trunkline_symphony import wire
 from trunkline_symphony.calls import Calls
 from trunkline_symphony.translate import Translator
 
-_GATEWAY_NOTE = re.compile(r"\A<gateway-note>\n.*?\n</gateway-note>\n\n", re.DOTALL)
 _UNFINISHED = "Symphony's transcript ends before this run does."
 _ONLY_LIVE = wire.QuestionAsked | wire.ModelRetryScheduled | wire.CompactionStarted
 
@@ -40,7 +39,7 @@ class Transcript:
 
 
 def without_note(prompt: str) -> str:
-    return _GATEWAY_NOTE.sub("", prompt)
+    return unprefixed(prompt)
 
 
 def replay(transcript: Transcript, cwd: Path, max_nesting: int) -> list[ev.Event]:

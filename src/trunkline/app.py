@@ -244,6 +244,10 @@ def find_front(name: str) -> Front:
 async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
     """Raises ConfigError. On the way out, waits until every engine and server has ended."""
     config = load_config(options.config_files)
+    if config.secrets:
+        from trunkline.store.redaction import REDACTOR
+
+        REDACTOR.add(config.secrets)
     if options.record:
         try:
             options.record.mkdir(parents=True, exist_ok=True)

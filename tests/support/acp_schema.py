@@ -1,7 +1,6 @@
 """Checks a message that the gateway sent against its own ACP definition."""
 
 import json
-import os
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +8,9 @@ from acp import schema
 from jsonschema import Draft202012Validator
 from pydantic import TypeAdapter
 
+_OFFICIAL = (
+    Path(__file__).parents[2] / "conformance/node_modules/@agentclientprotocol/sdk/schema/v1/schema.json"
+)
 _PARAMS = {
     "session/update": "SessionNotification",
     "session/request_permission": "RequestPermissionRequest",
@@ -50,8 +52,8 @@ def check_message(message, answers):
         if "type" not in sent:  # The schema's default kind, which the SDK reads as a terminal.
             read.pop("type", None)
     assert again == body
-    if official := os.environ.get("ACP_SCHEMA"):
-        _official_validator(official, definition).validate(body)
+    if _OFFICIAL.exists():
+        _official_validator(definition).validate(body)
 
 
 @cache
@@ -60,6 +62,6 @@ def _sdk_model(definition):
 
 
 @cache
-def _official_validator(path, definition):
-    definitions = json.loads(Path(path).read_text())["$defs"]
+def _official_validator(definition):
+    definitions = json.loads(_OFFICIAL.read_text())["$defs"]
     return Draft202012Validator({"$defs": definitions, "$ref": f"#/$defs/{definition}"})

@@ -10,8 +10,11 @@ ERA, NAME = sys.argv[1:3]
 MODERN = ERA == "modern"
 PREFIX = "io.modelcontextprotocol/"
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {"name": {"type": "string"}}}}
+SIZE = {"type": "string", "enum": ["s", "l"], "enumNames": ["Small", "Large"]}
+PICK = {"message": "Size?", "requestedSchema": {"type": "object", "properties": {"size": SIZE}}}
 QUESTIONS = {
     "elicit": {"method": "elicitation/create", "params": FORM},
+    "pick": {"method": "elicitation/create", "params": PICK},
     "sample": {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 9}},
     "roots": {"method": "roots/list", "params": {}},
 }

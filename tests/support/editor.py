@@ -39,10 +39,10 @@ class Editor:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def start(cls, world, *flags):
+    async def start(cls, world, *flags, record=True):
         with open(world.root / "stderr.log", "ab") as stderr:
             process = await asyncio.create_subprocess_exec(
-                *(TRUNKLINE, "acp", "--record", str(world.records), *flags),
+                *(TRUNKLINE, "acp", *(["--record", str(world.records)] if record else []), *flags),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
@@ -70,10 +70,28 @@ class Editor:
 
     async def open(self, *servers):
         result = await self.request("session/new", cwd=str(self.world.project), mcpServers=list(servers))
-        return Thread(self, result["sessionId"])
+        return Thread(self, result["sessionId"], result)
+
+    async def load(self, session_id, *servers, method="session/load"):
+        """The thread's `updates`, `text` and `cards` begin with what was replayed."""
+        thread = Thread(self, session_id)
+        thread.start_afresh()
+        thread.opening = await self.request(
+            method, sessionId=session_id, cwd=str(self.world.project), mcpServers=list(servers)
+        )
+        return thread
+
+    async def kill(self):
+        """Returns the processes that it leaves, which end by themselves."""
+        family = self.family()
+        self.process.kill()
+        await self.process.wait()
+        await self._reader
+        return family
 
     def asks(self):
-        return [message for message in self.messages if message.get("method") == "session/request_permission"]
+        methods = ("session/request_permission", "elicitation/create")
+        return [message for message in self.messages if message.get("method") in methods]
 
     async def next_ask(self):
         await until(lambda: len(self.asks()) > self._taken_asks)
@@ -112,7 +130,9 @@ class Editor:
 
     async def _read(self):
         try:
-            while await self.reading.wait() and (line := await self.process.stdout.readline()):
+            while await self.reading.wait() and (line := await self.process.stdout.readline()).endswith(
+                b"\n"
+            ):
                 self._receive(json.loads(line))
         except Exception as error:
             for _, future in self._awaited.values():
@@ -135,14 +155,24 @@ class Editor:
 
 
 class Thread:
-    def __init__(self, editor, session_id):
+    def __init__(self, editor, session_id, opening=None):
+        self.opening = opening
         self.editor = editor
         self.id = session_id
         self._since = 0
 
-    def begin(self, *blocks):
-        """Send a prompt. `updates`, `text` and `cards` cover what comes from now on."""
+    def start_afresh(self):
+        """`updates`, `text` and `cards` cover what comes from now on."""
         self._since = len(self.editor.messages)
+
+    async def set(self, option, value):
+        result = await self.editor.request(
+            "session/set_config_option", sessionId=self.id, configId=option, value=value
+        )
+        return values(result)
+
+    def begin(self, *blocks):
+        self.start_afresh()
         prompt = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
         answer = self.editor.request("session/prompt", sessionId=self.id, prompt=prompt)
 
@@ -158,22 +188,22 @@ class Thread:
     def cancel(self):
         self.editor.send(method="session/cancel", params={"sessionId": self.id})
 
-    def updates(self, kind=None, *, ever=False):
+    def updates(self, *kinds, ever=False):
         return [
             message["params"]["update"]
             for message in self.editor.messages[0 if ever else self._since :]
             if message.get("method") == "session/update"
             and message["params"]["sessionId"] == self.id
-            and kind in (None, message["params"]["update"]["sessionUpdate"])
+            and (not kinds or message["params"]["update"]["sessionUpdate"] in kinds)
         ]
 
     def text(self, kind="agent_message_chunk"):
         return "".join(update["content"]["text"] for update in self.updates(kind))
 
-    def cards(self):
+    def cards(self, *, ever=False):
         """The tool calls as an editor would draw them now. An update before its card raises KeyError."""
         cards = {}
-        for update in self.updates():
+        for update in self.updates(ever=ever):
             if update["sessionUpdate"] == "tool_call":
                 assert update["toolCallId"] not in cards
                 cards[update["toolCallId"]] = dict(update)
@@ -191,6 +221,10 @@ class Thread:
         """The session's events, up to the end of its last run."""
         events = read_lines(self.editor.world.records / f"{self.id}.jsonl")
         return [event for event in events if kind in (None, event["type"])]
+
+
+def values(result):
+    return {option["id"]: option["currentValue"] for option in result["configOptions"]}
 
 
 def words(update):

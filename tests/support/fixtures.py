@@ -8,6 +8,8 @@ from tests.support.editor import Editor
 from tests.support.mcp_clients import Gateway
 from tests.support.model import ScriptedModel
 from tests.support.world import World
+from trunkline.config.model import Retention
+from trunkline.store.store import Store
 
 # Symphony's defaults call hosted services, and make an extra model call after each run.
 OFFLINE_SYMPHONY = {
@@ -28,8 +30,8 @@ async def launch(world):
     """Starts `trunkline acp` with these flags, and greets it."""
     editors = []
 
-    async def start(*flags, capabilities=None, greet=True):
-        editors.append(editor := await Editor.start(world, *flags))
+    async def start(*flags, capabilities=None, greet=True, record=True):
+        editors.append(editor := await Editor.start(world, *flags, record=record))
         if greet:
             await editor.request("initialize", protocolVersion=1, clientCapabilities=capabilities or {})
         return editor
@@ -61,3 +63,11 @@ async def serve(world):
     yield start
     for gateway in gateways:
         await gateway.close()
+
+
+@pytest.fixture
+def store(world):
+    """The store that the test's gateways use."""
+    opened = Store(world.state, Retention())
+    yield opened
+    opened.close()

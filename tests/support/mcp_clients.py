@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import signal
 import sys
 from itertools import count
 from pathlib import Path
@@ -79,6 +80,10 @@ class Gateway:
         gateway = psutil.Process(self.process.pid)
         return [gateway, *gateway.children(recursive=True)]
 
+    async def kill(self):
+        self.process.kill()
+        await self.process.wait()
+
     async def close(self):
         if self.process.returncode is None:
             family = self.family()
@@ -88,9 +93,10 @@ class Gateway:
             finally:
                 for process in living(family):
                     process.kill()
-        assert await self.process.wait() == 0
+            assert await self.process.wait() == 0
         while self.clients:
             await self.clients.pop().close()
+        assert self.process.returncode in (0, -signal.SIGKILL)
         assert "Traceback" not in self.log.read_text(), self.log.read_text()
 
 

@@ -153,7 +153,7 @@ def main():
             log("cancelled")
         elif method == "tools/call":
             name, arguments = params["name"], params.get("arguments", {})
-            log("ran", tool=name, arguments=arguments)
+            log("ran", tool=name, arguments=arguments, meta=params.get("_meta"))
             if name == "deafen":
                 send(id=request_id, result=text("deaf"))
                 deafen(arguments)

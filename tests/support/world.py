@@ -4,16 +4,23 @@ import asyncio
 import json
 import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 BIN = Path(sys.executable).parent
 TRUNKLINE = str(BIN / "trunkline")
 SERVER = str(Path(__file__).with_name("server.py"))
 ALLOW_ALL = {"rules": [{"tool": "*", "action": "allow"}]}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+def full(*values):
+    """One more case of a test, which only `make conformance` has the time for."""
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 async def until(condition, seconds=30):
@@ -107,6 +114,20 @@ class World:
 
     def ran(self):
         return [entry["tool"] for entry in self.server_log("ran")]
+
+    def cli(self, *arguments, **options):
+        options = {"env": self.env, "cwd": self.project, "input": "", **options}
+        done = subprocess.run([TRUNKLINE, *arguments], capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def listed(self, *arguments):
+        done = self.cli(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
+
+    def stored_bytes(self):
+        return b"".join(path.read_bytes() for path in (self.state / "store").glob("trunkline.db*"))
 
     def release(self, name="go"):
         (self.project / name).touch()

@@ -11,6 +11,7 @@ from trunkline.config.entries import EngineConfig, LimitsEntry, RetentionEntry, 
 from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
 from trunkline.config.mistakes import describe, keys_of, warn_of_typos
 from trunkline.config.model import Config, ConfigError
+from trunkline.config.secrets import secrets_written_in
 from trunkline.config.servers import read_server, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
@@ -34,6 +35,7 @@ def merge_file(config: Config, path: Path) -> None:
     entries = list(server_entries(path, document))
     if not entries and not file.model_fields_set and belongs_to_host(path, document):
         log.warning("%s: no servers were found in it.", path)
+    config.secrets += secrets_written_in([*(entry for _, entry, _ in entries), *file.engines.values()])
     for name, entry, variables in entries:
         server = read_server(entry, variables, f"{path}: server {name!r}")
         if server is None or starts_gateway_on(server, path):

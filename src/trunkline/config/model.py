@@ -29,4 +29,6 @@ class Config:
     rules_by_file: list[list[Rule]] = field(default_factory=list)
     max_name_length: int = 64
     limits: Limits = field(default_factory=Limits)
+    secrets: list[str] = field(default_factory=list)
+    """Written in the files, in entries that are broken or switched off too."""
     retention: Retention = field(default_factory=Retention)

@@ -10,7 +10,7 @@ _SECRET_WORDS = re.compile(
 )
 # Such a name holds where a secret is, or something about it. PWD alone is the working directory.
 _NOT_THE_SECRET = re.compile(
-    r"^pwd$|_(file|path|dir|sock|ur[il]|endpoint|type|mode|method|name|limit|tokens)$"
+    r"^pwd$|_(file|path|dir|sock|ur[il]|endpoint|type|mode|method|name|limit|tokens|env_var)$"
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|://([^/:@\s]{20,})@")
 _URL_PARAMETER = re.compile(r"[?&;]([\w.-]+)=([^&;#\s]+)")
@@ -39,6 +39,16 @@ def secrets_in_arguments(words: Sequence[str]) -> Iterator[str]:
             yield from secrets_in({pair[1]: pair[2]})
         elif word.startswith("--") and not following.startswith("-"):
             yield from secrets_in({word: following})
+
+
+def secrets_written_in(part: object) -> Iterator[str]:
+    """From any part of a config file, whatever its shape."""
+    if isinstance(part, dict):
+        yield from secrets_in({key: it for key, it in part.items() if isinstance(it, str) and "${" not in it})
+    elif isinstance(part, list):
+        yield from secrets_in_arguments([it for it in part if isinstance(it, str) and "${" not in it])
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        yield from secrets_written_in(inner)
 
 
 def secrets_in_urls(texts: Iterable[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What the model has missed, to be put before its next prompt."""
 
+import re
 from collections import deque
 
 from trunkline.events import union as ev
@@ -12,6 +13,7 @@ from trunkline.wire import codec
 
 _MOST_CALLS_NAMED = 50
 _MOST_NOTES = 20
+_PREFIX = re.compile(r"\A<gateway-note>\n.*?\n</gateway-note>\n\n", re.DOTALL)
 
 
 class Briefing:
@@ -80,6 +82,10 @@ class Briefing:
 def prefixed(prompt: str, notes: list[ev.SteeringInjected]) -> str:
     body = "\n\n".join(note.preview for note in notes)
     return f"<gateway-note>\n{body}\n</gateway-note>\n\n{prompt}" if notes else prompt
+
+
+def unprefixed(prompt: str) -> str:
+    return _PREFIX.sub("", prompt)
 
 
 def hub_call_line(tool: str, arguments: object, outcome: Outcome) -> str:

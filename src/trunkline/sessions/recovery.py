@@ -67,6 +67,8 @@ def lawful(history: Iterable[ev.Event], engine: str) -> list[ev.Event]:
             run = None
         elif run:
             run.admit(event)
+        elif event.type not in ev.RUN_EVENT_TYPES and not isinstance(event, ev.Done):
+            events.append(event)
     if run:
         run.finish(RunResult(status="cancelled"))
     return events

@@ -16,7 +16,8 @@ async def test_an_unknown_version_gets_ours_and_only_what_works_is_advertised(wo
     result = await editor.request("initialize", protocolVersion=99)
     assert result["protocolVersion"] == 1
     assert result["agentCapabilities"] == {
-        "loadSession": False,
+        "loadSession": True,
+        "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
         "mcpCapabilities": {"http": True, "sse": True},
     }
@@ -28,7 +29,24 @@ async def test_each_malformed_request_names_its_cause_and_the_session_carries_on
     audio = {"type": "audio", "data": "AA==", "mimeType": "audio/wav"}
     blob = {"type": "resource", "resource": {"uri": "zed://thing", "blob": "AA=="}}
     for method, params, code, cause in [
-        ("session/load", {}, -32601, "session/load"),
+        ("session/fork", {}, -32601, "session/fork"),
+        ("session/load", {"sessionId": "../nope", "cwd": "/", "mcpServers": []}, -32002, "no session"),
+        (
+            "session/load",
+            {"sessionId": thread.id, "cwd": "/", "mcpServers": []},
+            -32602,
+            "belongs to the folder",
+        ),
+        ("session/close", {"sessionId": "nope"}, -32002, "no session"),
+        ("session/list", {"cursor": "x"}, -32602, "cursor"),
+        ("session/set_mode", {"sessionId": thread.id, "modeId": "x"}, -32602, "ask, read_only, allow_all"),
+        (
+            "session/set_config_option",
+            {"sessionId": thread.id, "configId": "x", "value": "y"},
+            -32602,
+            "model",
+        ),
+        ("authenticate", {"methodId": "x"}, -32602, "engine-key"),
         ("initialize", {"protocolVersion": "1"}, -32602, "protocolVersion"),
         ("session/new", {"mcpServers": []}, -32602, "cwd: Field required"),
         ("session/new", {"cwd": "relative", "mcpServers": []}, -32602, "absolute path"),

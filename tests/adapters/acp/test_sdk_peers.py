@@ -15,6 +15,8 @@ from trunkline.events.laws import check_laws
 SDK_SERVER = """
 from mcp.server.mcpserver import MCPServer
 
+
+pytestmark = pytest.mark.full
 server = MCPServer("maths")
 
 @server.tool()

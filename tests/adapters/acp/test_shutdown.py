@@ -21,7 +21,7 @@ def stubborn_engine(world):
 
 
 def scratch_folder(editor):
-    [engine] = {tuple(it.cmdline()) for it in editor.family() if it.cmdline()[1:2] == ["-m"]}
+    [engine] = {tuple(it.cmdline()) for it in editor.family()[0].children() if "--mcp-config" in it.cmdline()}
     return Path(engine[engine.index("--mcp-config") + 1]).parent.parent
 
 
@@ -33,7 +33,7 @@ async def test_closing_stdin_ends_every_process(world, launch, moment):
     if moment == "idle":
         await answer
     elif moment != "starting":
-        await until(thread.updates)
+        await until(lambda: thread.text() or editor.asks())
     family = editor.family()
     await editor.close()
     assert await answer == ("end_turn" if moment == "idle" else "cancelled")

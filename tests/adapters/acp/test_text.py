@@ -21,10 +21,12 @@ async def test_the_answer_to_session_new_is_the_first_line_that_names_the_sessio
     editor = await launch("--engine-command", "./engine", capabilities=NOTICES)
     thread = await editor.open(editors_server("noisy", "--noisy"))
     await until(thread.notices)
-    assert next(it for it in editor.messages if thread.id in json.dumps(it))["result"] == {
-        "sessionId": thread.id
-    }
+    assert (
+        next(it for it in editor.messages if thread.id in json.dumps(it))["result"]["sessionId"] == thread.id
+    )
+    assert len(thread.updates("available_commands_update")) == 1
     assert await thread.prompt("hi") == "You said: hi"
+    assert len(thread.updates("available_commands_update")) == 1
     assert "Welcome!" in [event["data"] for event in thread.events("engine_event")]
 
 

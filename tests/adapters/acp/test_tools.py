@@ -86,7 +86,7 @@ async def test_a_death_mid_call_is_told_to_the_editor_the_model_and_the_operator
         assert "(connection_closed, delivered: unknown)" in text
         assert "exited with status 3: disk full" in text
     assert ["was restarted" in text for text in told] == [False, True, False]
-    assert thread.updates()[0]["content"]["text"] == "Trying."
+    assert thread.updates("agent_message_chunk", "tool_call")[0]["content"]["text"] == "Trying."
     starts = thread.events("tool_start")
     if generation == "C":
         assert starts[1]["parentToolCallId"] == starts[0]["toolCallId"]

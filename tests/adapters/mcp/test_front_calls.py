@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, PREFIX, Refused, asking_server, said
-from tests.support.world import TRUNKLINE, server, tool, until
+from tests.support.world import TRUNKLINE, full, server, tool, until
 
 both_eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
-both_transports = pytest.mark.parametrize("transport", ["stdio", "http"])
+both_transports = pytest.mark.parametrize("transport", ["stdio", full("http")])
 
 
 def failure_of(result):
@@ -19,7 +19,7 @@ def failure_of(result):
 
 
 @both_transports
-@pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN])
+@pytest.mark.parametrize("revision", ["2024-11-05", full("2025-03-26"), full("2025-06-18"), LEGACY, MODERN])
 async def test_each_revision_gets_only_what_it_knows(serve, transport, revision):
     client = await (await serve(transport, {"a": asking_server("modern")})).connect(revision)
     assert client.greeting.get("protocolVersion", MODERN) == revision

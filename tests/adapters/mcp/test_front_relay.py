@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support.mcp_clients import ANSWERS, ASKABLE, LEGACY, MODERN, PREFIX, Refused, asking_server, said
-from tests.support.world import until
+from tests.support.world import full, until
 
 pytestmark = [
-    pytest.mark.parametrize("transport", ["stdio", "http"]),
+    pytest.mark.parametrize("transport", ["stdio", full("http")]),
     pytest.mark.parametrize("revision", [LEGACY, MODERN]),
     pytest.mark.parametrize("era", ["legacy", "modern"]),
 ]

@@ -20,6 +20,7 @@ from trunkline_mcp.oauth.credentials import Credentials
 from trunkline_mcp.oauth.login import login
 from trunkline_mcp.oauth.store import TokenStore
 
+pytestmark = pytest.mark.full
 # As format 1 was first written. Never edit it: users have files like this.
 FORMAT_1 = """{"format": 1, "tokens": {"access_token": "access-0", "refresh_token": "refresh-0",
   "token_type": "Bearer", "issued_at": 1798213312.5, "expires_at": null, "scopes": ["read"],

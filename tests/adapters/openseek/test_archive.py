@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from tests.adapters.openseek.driver import Driver, each, lawful, statuses
+from tests.support.driver import Driver, each, lawful, statuses
 from tests.support.world import PIXEL, builtin
 from trunkline.events import commands as cmd
 from trunkline.events.union import SteeringInjected

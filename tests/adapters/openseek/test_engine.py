@@ -6,7 +6,7 @@ import shlex
 import psutil
 import pytest
 
-from tests.adapters.openseek.driver import Driver, each, statuses
+from tests.support.driver import Driver, each, statuses
 from tests.support.world import builtin, until
 from trunkline.events import commands as cmd
 from trunkline.sessions.engine import KeyMissing

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.adapters.openseek.driver import Driver, each, lawful, statuses
+from tests.support.driver import Driver, each, lawful, statuses
 from tests.support.fixtures import OFFLINE_SYMPHONY
 from tests.support.world import BIN, PIXEL, builtin, until
 from trunkline.events import commands as cmd

@@ -14,6 +14,8 @@ REPEAT = {"text": "{result}"}
 USERS_ADDON = """
 from core_harness import Tool
 
+
+pytestmark = pytest.mark.full
 def setup(api):
     api.register_tool(Tool(lambda: "mine", name="users_tool", description="The user's."))
 """
@@ -46,7 +48,7 @@ async def test_verdicts_and_deltas_reach_the_model_and_each_call_is_one_card(wor
     thread = await editor.open(editors_server("files", "--tools", "tools.json"))
     await thread.prompt("first")
     died, never_sent, _ = thread.cards()
-    assert thread.updates()[0]["content"]["text"] == "Trying."
+    assert thread.updates("agent_message_chunk", "tool_call")[0]["content"]["text"] == "Trying."
     assert died["_meta"]["trunkline/failure"]["delivered"] == "unknown"
     assert "(connection_closed, delivered: unknown)" in model.saw("tool")[0]
     assert "Invalid tool arguments" in words(never_sent)

@@ -45,7 +45,7 @@ happenings = st.one_of(
 def play(*runs, answer=None):
     stream, unique = [ev.WiringManifest(manifest=MANIFEST)], UniqueIds()
     for happenings_of_run in runs:
-        run = Run("prompt", "e", unique, stream.append)
+        run = Run(ev.RunStart(cause="prompt"), "e", unique, stream.append)
         for happening in happenings_of_run:
             run.answer(happening) if isinstance(happening, Answer) else run.admit(happening)
         run.finish(parts.RunResult(status="completed", answer=answer))

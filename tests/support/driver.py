@@ -7,10 +7,9 @@ from trunkline.events import commands as cmd
 from trunkline.events.laws import check_laws
 from trunkline.events.parts import EngineInfo, Leg, Manifest
 from trunkline.events.union import WiringManifest
+from trunkline.sessions import recovery
 from trunkline.sessions.endpoint import Endpoint
 from trunkline.sessions.engine import EngineContext
-from trunkline.sessions.ids import UniqueIds
-from trunkline.sessions.run import Run
 from trunkline.wire.limits import Limits
 
 
@@ -26,16 +25,7 @@ def lawful(history):
     """An archive's events as a client gets them."""
     engine = EngineInfo(kind="test", capabilities=[])
     manifest = Manifest(leg=Leg(kind="resume"), engine=engine, source="s", digest="d", tools=[], mcp=[])
-    stream, ids, run = [WiringManifest(manifest=manifest)], UniqueIds(), None
-    for event in history:
-        if event.type == "run_start":
-            run = Run(event.cause, "test", ids, stream.append)
-            stream[-1].prompt = event.prompt
-        elif event.type == "done":
-            run.finish(event.result)
-            run = None
-        else:
-            (run.admit if run else stream.append)(event)
+    stream = [WiringManifest(manifest=manifest), *recovery.lawful(history, "test")]
     events = [event.to_wire() for event in stream]
     check_laws(events)
     return events

@@ -1,0 +1,127 @@
+"""A store that cannot be used refuses calls, says why, and is left as it was."""
+
+import contextlib
+import json
+import os
+import resource
+import sqlite3
+import stat
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.editor import NOTICES, Failed, words
+from tests.support.mcp_clients import LEGACY
+from tests.support.world import ALLOW_ALL, TRUNKLINE, full, mcp, server, until
+
+FILES = {"files": server()}
+
+
+@pytest.fixture
+def database(world, store):
+    store.grants.all()
+    store.close()
+    return world.state / "store/trunkline.db"
+
+
+def run_sql(database, sql):
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        connection.executescript(sql)
+
+
+def failure_of(result):
+    failure = result["_meta"]["trunkline/failure"]
+    assert (failure["kind"], failure["delivered"], failure["safeToRetry"]) == (
+        "store_unavailable",
+        "no",
+        True,
+    )
+    return failure["detail"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        full(lambda path: path.write_bytes(b"not a database" * 500), "is damaged"),
+        (
+            lambda path: path.write_bytes(path.read_bytes()[:4096] + b"\xff" * (path.stat().st_size - 4096)),
+            "is damaged",
+        ),
+        (lambda path: run_sql(path, "PRAGMA user_version = 99"), "format 99, from a newer Trunkline"),
+        full(lambda path: run_sql(path, "PRAGMA application_id = 0"), "another program's database"),
+    ],
+    ids=["garbage", "bad pages", "newer", "foreign"],
+)
+async def test_a_spoilt_store_is_named_on_every_path_and_never_replaced(
+    world, launch, serve, database, spoil, cause
+):
+    spoil(database)
+    before = database.read_bytes()
+    client = await (await serve("stdio", FILES)).connect(LEGACY)
+    assert cause in failure_of(await client.call("files__echo"))
+    editor = await launch(*world.simulator({}))
+    with pytest.raises(Failed, match=cause):
+        await editor.open()
+    listing = world.cli("calls")
+    assert (listing.returncode, cause in listing.stderr) == (1, True)
+    await editor.close()
+    await client.gateway.close()
+    assert (world.ran(), database.read_bytes()) == ([], before)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "cause"),
+    [
+        ('mount -o remount,ro "$TRUNKLINE_HOME"', "Make it"),
+        ('cat /dev/zero > "$TRUNKLINE_HOME/filler"', "full"),
+    ],
+    ids=["read-only", "full"],
+)
+def test_a_disk_that_takes_no_writes(world, prepare, cause):
+    if subprocess.run(["sh", "-c", "unshare -rm true"], capture_output=True).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    world.state.mkdir()
+    call = f"{TRUNKLINE} tools call files__echo --json {' '.join(world.config({'mcpServers': FILES}))}"
+    script = f"""mount -t tmpfs -o size=1m tmpfs "$TRUNKLINE_HOME"; {call}; {prepare}; {call}
+        mount -o remount,rw "$TRUNKLINE_HOME"; rm -f "$TRUNKLINE_HOME/filler"; {TRUNKLINE} calls --json"""
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", script], env=world.env, cwd=world.project, capture_output=True
+    )
+    _, refused, kept = map(json.loads, done.stdout.splitlines())
+    assert cause in failure_of(refused)
+    assert (kept["status"], world.ran()) == ("ok", ["echo"])
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs another process's limits")
+async def test_a_session_goes_on_while_writes_fail_and_is_saved_whole_once_they_work(world, launch):
+    script = {"hold": [mcp("files__hold", until="go"), mcp("files__echo"), {"text": "{result}"}]}
+    flags = (*world.simulator(script), *world.config({**ALLOW_ALL, "mcpServers": FILES}))
+    editor = await launch(*flags, capabilities=NOTICES, record=False)
+    thread = await editor.open()
+    answer = thread.begin("hold")
+    await until(world.ran)
+    gateway = psutil.Process(editor.process.pid)
+    gateway.rlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+    world.release()
+    assert await answer == "end_turn"
+    assert "(store_unavailable, delivered: no)" in thread.text()
+    assert "not being saved" in words(thread.notices("store_unavailable")[0])
+    cards = thread.cards()
+
+    gateway.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    await thread.prompt("hi")
+    await editor.close()
+    assert (await (await launch(*flags)).load(thread.id)).cards() == cards
+    assert [(it["tool"], it["status"]) for it in world.listed("calls")] == [("hold", "ok")]
+
+
+def test_many_gateways_set_up_one_private_store_at_once(world):
+    command = [TRUNKLINE, "tools", "call", "files__echo", *world.config({"mcpServers": FILES})]
+    options = {"env": world.env, "cwd": world.project, "stdout": subprocess.DEVNULL, "umask": 0}
+    gateways = [subprocess.Popen(command, **options) for _ in range(5)]
+    assert [gateway.wait() for gateway in gateways] == [0] * 5
+    assert len(world.listed("calls")) == 5
+    folder = world.state / "store"
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.rglob("*")]} == {0}
+    assert os.listdir(folder / "locks") == []

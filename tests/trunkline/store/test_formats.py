@@ -1,0 +1,47 @@
+"""What any release stored opens whole."""
+
+import contextlib
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from tests.support.editor import values
+from tests.support.mcp_clients import LEGACY
+from trunkline.store import schema
+from trunkline.store.errors import StoreError
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+def restore(world, version):
+    (world.state / "store").mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(world.state / "store/trunkline.db")) as connection:
+        connection.executescript((SAMPLES / f"format-{version}.sql").read_text())
+
+
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+async def test_a_stored_sample_of_each_format(world, launch, serve, version):
+    restore(world, version)
+    expected = json.loads((SAMPLES / f"format-{version}.json").read_text())
+    for command, lines in expected.items():
+        assert world.listed(*command.split()) == lines
+    session = expected["sessions"][0]["sessionId"]
+    for_ever = {"retention": {"max_age_days": 10**6}}
+    loaded = await (await launch(*world.simulator({}), *world.config(for_ever))).load(session)
+    assert [card["status"] for card in loaded.cards()] == ["completed", "completed", "failed"]
+    assert values(loaded.opening)["thinking"] == "max"
+    client = await (await serve("stdio", {}, **for_ever)).connect(LEGACY)
+    replay = await client.call("files__echo", {"trunkline/idempotencyKey": "sample"}, n=2)
+    assert replay["structuredContent"] == {"n": 2}
+
+
+def test_a_migration_is_applied_whole_or_not_at_all(world, store, monkeypatch):
+    restore(world, 1)
+    added = "ALTER TABLE grants ADD COLUMN note TEXT"
+    monkeypatch.setattr("trunkline.store.database.MIGRATIONS", (*schema.MIGRATIONS, (added, "BROKEN")))
+    with pytest.raises(StoreError):
+        store.shelf.headings()
+    monkeypatch.setattr("trunkline.store.database.MIGRATIONS", (*schema.MIGRATIONS, (added,)))
+    assert len(store.shelf.headings()) == 1

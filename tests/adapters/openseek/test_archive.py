@@ -106,7 +106,7 @@ async def test_every_ending_a_killed_turn_an_image_and_a_torn_line(tmp_path):
     )
     events = lawful(await archive().history("s", tmp_path))
     assert statuses(events) == [status for _, status in endings] + ["failed", "failed"]
-    assert "may have had effects" in each(events, "tool_end", "output")[0]
+    assert "may have run" in each(events, "tool_end", "output")[0]
     assert each(events, "run_start", "prompt")[-1]["attachments"][0]["data"] == PIXEL
     assert "Twice." not in each(events, "text_end", "content")
 

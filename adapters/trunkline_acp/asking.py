@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trunkline import markdown
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import REPEATS_KEY
@@ -60,6 +61,8 @@ class Ask:
             params: Json = {"toolCall": cards.awaiting(self.card, request.detail), "options": options}
             if request.repeats:
                 params["toolCall"]["title"] = cards.title(request.title)
+                reason = cards.text_content(markdown.escaped(request.repeats.explain_repeat()))
+                params["toolCall"]["content"] = [reason, *params["toolCall"].get("content", ())]
                 params["_meta"] = {REPEATS_KEY: request.repeats.to_wire()}
             return params
         if self.takes_forms:

@@ -88,6 +88,8 @@ def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
             content.append(text_content(f"Exit code {end.exit_code}"))
         if end.error_code == CUT_OFF:
             card["title"] += ": may have run"
+        elif end.is_error and end.gate and end.gate.disposition == "denied":
+            card["title"] += ": not allowed"
     if end.locations:
         card["locations"] = _locations(end.locations)
     if end.structured and len(codec.encode(end.structured)) <= CONTENT_CHARS:

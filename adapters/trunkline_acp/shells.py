@@ -1,6 +1,5 @@
 """A command's live output and exit code: in Zed's terminal card, or as text. No I/O."""
 
-import hashlib
 import signal
 
 from trunkline import markdown
@@ -10,6 +9,7 @@ from trunkline.text import clip, inert
 from trunkline_acp import cards
 
 _TAIL_CHARS = 2000
+_KEPT_CHARS = 256 * 1024
 _RESET = "\x1bc"
 
 
@@ -18,24 +18,21 @@ class Terminal:
         self.content = [{"type": "terminal", "terminalId": call_id}]
         self.meta = {"terminal_info": {"terminal_id": call_id, "cwd": cwd}}
         self._id = call_id
-        self._shown = hashlib.sha256()
-        self._shown_chars = 0
+        self._shown: str | None = ""
+        """None once it is too long to keep."""
 
     def output(self, text: str) -> list[Json]:
-        self._shown.update(text.encode(errors="replace"))
-        self._shown_chars += len(text)
+        if self._shown is not None:
+            self._shown = self._shown + text if len(self._shown) < _KEPT_CHARS else None
         return [self._data(_harmless(piece)) for piece in cards.pieces(text)]
 
     def end(self, card: Json, end: ev.ToolEnd) -> list[Json]:
         """Live output can have gaps and is not stored, so the card ends up with the call's result."""
-        whole = clip(end.output_text(), cards.CONTENT_CHARS)
-        goes_on = (
-            hashlib.sha256(whole[: self._shown_chars].encode(errors="replace")).digest()
-            == self._shown.digest()
-        )
-        rest = (
-            self.output(whole[self._shown_chars :]) if goes_on else [self._data(_RESET), *self.output(whole)]
-        )
+        whole, shown = clip(end.output_text(), cards.CONTENT_CHARS), self._shown
+        if shown is not None and (whole.startswith(shown) or whole.rstrip() == shown.rstrip()):
+            rest = self.output(whole[len(shown) :])
+        else:
+            rest = [self._data(_RESET), *self.output(whole)]
         ending: Json = {"terminal_id": self._id}
         if (code := end.exit_code) is not None:
             is_signal = -code in list(signal.Signals)

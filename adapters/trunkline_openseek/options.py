@@ -18,7 +18,7 @@ _WINDOWS = {
 }
 # Builds differ in their default model, but each has DeepSeek's key and window.
 _LIKE = {_DEFAULT: "deepseek-v4-flash", "deepseek-flash": "deepseek-v4-flash"}
-_LEVELS = {"no": "Off", "high": "High", "max": "Maximum"}
+_LEVELS = {"no": "Thinking: off", "high": "Thinking: high", "max": "Thinking: maximum"}
 
 
 class Settings:
@@ -70,7 +70,7 @@ class Settings:
         value = self._value(option_id)
         choices = [Choice(value=choice, name=label) for choice, label in names.items()]
         if value not in names:
-            choices.insert(0, Choice(value=value, name="openseek's default" if value == _DEFAULT else value))
+            choices.insert(0, Choice(value=value, name=f"{name}: default" if value == _DEFAULT else value))
         return Option(id=option_id, name=name, category=category, value=value, choices=choices)
 
 

@@ -65,6 +65,7 @@ def end(call_id: str, done: wire.ToolExecutionCompleted, workspace: Workspace) -
     # Symphony keeps these two by call id for ever, so a model that reuses ids gets an earlier call's.
     if done.exit_code is not None and _ran_to_its_end(done):
         facts["exitCode"] = done.exit_code
+        event.output = done.result.removeprefix(f"[tool:error] CommandFailed: exit={done.exit_code}\n")
     if done.tool_name == "search" and not failed and (hits := done.search_results):
         facts["hits"] = [
             hit.model_dump(exclude_none=True) | {"path": workspace.absolute(hit.path)} for hit in hits

@@ -41,6 +41,9 @@ def thinking_option(commands: list[wire.Command], *wishes: object) -> Option | N
         category="thought_level",
         value=next(str(wish) for wish in (*wishes, "default", values[0]) if wish in values),
         choices=[
-            Choice(value=it.value, name=it.label or it.value, description=it.description) for it in levels
+            Choice(
+                value=it.value, name=f"Thinking: {(it.label or it.value).lower()}", description=it.description
+            )
+            for it in levels
         ],
     )

@@ -46,8 +46,13 @@ class Asker:
             return
         termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
         detail = None if isinstance(request, ev.Question) else request.detail
+        why = (
+            None
+            if isinstance(request, ev.Question) or not request.repeats
+            else request.repeats.explain_repeat()
+        )
         choices = [f"  {number}) {name}" for number, name in enumerate(_choices(request), 1)]
-        _say("\n".join(filter(None, [title, detail and clip(detail, 2000), *choices, "Answer: "])))
+        _say("\n".join(filter(None, [title, why, detail and clip(detail, 2000), *choices, "Answer: "])))
         asyncio.get_running_loop().add_reader(0, self._read_answer, request)
 
     def _read_answer(self, request: _Request) -> None:

@@ -37,7 +37,6 @@ def permission(call: Call, request_id: str, options: list[PermissionOption]) -> 
     )
     if call.repeats:
         request.title, request.repeats = f"Run {call.name} again? It may have run already.", call.repeats
-        request.detail = f"{call.repeats.explain_repeat()}\n{request.detail}"
     return request
 
 

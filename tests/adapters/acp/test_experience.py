@@ -151,13 +151,13 @@ async def test_symphonys_options_commands_and_shell_output_in_a_terminal_card(wo
     assert thread.updates("tool_call")[0]["_meta"]["terminal_info"]["cwd"] == str(world.project)
     assert (card["status"], card["_meta"]["terminal_exit"]["exit_code"]) == ("failed", 3)
     live = screen(thread)
-    assert live.count("one\\x1b[2J\ntwo") == 1
+    assert live.strip() == "one\\x1b[2J\ntwo"
     offered = [it["name"] for it in thread.updates("available_commands_update")[-1]["availableCommands"]]
     assert {"status", "compact", "calls"} <= set(offered)
     assert "goal" not in offered
 
     loaded = await editor.load(thread.id)
-    assert (loaded.cards(), screen(loaded)) == ([card], live)
+    assert (loaded.cards(), screen(loaded).strip()) == ([card], live.strip())
     assert values(loaded.opening)["model"] == "local:second"
 
 

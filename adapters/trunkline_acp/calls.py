@@ -25,17 +25,21 @@ class Calls:
         """The content of each card of this run."""
         self._nested: dict[str, Json] = {}
         """What a card shows of its subagent."""
+        self._lent: set[str] = set()
+        """The calls that run in a terminal of the editor's own."""
         self._at_work: set[str] = set()
         """The calls whose subagent is running. One in the background outlasts its call."""
 
-    def start(self, start: ev.ToolStart) -> list[Json]:
+    def start(self, start: ev.ToolStart, *, is_live: bool) -> list[Json]:
         call_id, is_nested = start.tool_call_id, start.parent_tool_call_id != self._speaker
         if start.parent_tool_call_id in self._at_work:
             start = start.model_copy(update={"label": f"↳ {start.label or start.tool_name}"})
         self.open[call_id] = start
         card = cards.started(start)
         meta: Json = {PARENT_KEY: start.parent_tool_call_id} if is_nested else {}
-        if self._draws_terminals and start.kind == "execute" and start.server is None:
+        if start.terminal_id and is_live:
+            card["content"] = self._lend(call_id, start.terminal_id)
+        elif self._draws_terminals and start.kind == "execute" and start.server is None:
             terminal = self._terminals[call_id] = Terminal(call_id, self._cwd)
             card["content"] = terminal.content
             meta |= terminal.meta
@@ -49,6 +53,10 @@ class Calls:
         return [cards.change(call_id, status="in_progress", title=title, content=self._content(call_id))]
 
     def output(self, output: ev.ToolOutput) -> list[Json]:
+        if output.terminal_id:
+            return [
+                cards.change(output.tool_call_id, content=self._lend(output.tool_call_id, output.terminal_id))
+            ]
         if terminal := self._terminals.get(output.tool_call_id):
             return terminal.output(output.delta)
         self.tails.add(output)
@@ -60,6 +68,8 @@ class Calls:
         self.tails.forget(call_id)
         if terminal := self._terminals.pop(call_id, None):
             return terminal.end(card, end)
+        if call_id in self._lent and not end.failure:
+            return [card | {"content": self._results[call_id]}]
         self._results[call_id] = card["content"]
         if call_id in self._at_work and not end.is_error:
             card["status"] = "in_progress"
@@ -93,9 +103,15 @@ class Calls:
 
     def run_ended(self) -> list[Json]:
         unfinished = [cards.change(call_id, status="failed") for call_id in sorted(self._at_work)]
-        for table in (self._at_work, self._results, self._nested):
+        for table in (self._at_work, self._lent, self._results, self._nested):
             table.clear()
         return unfinished
+
+    def _lend(self, call_id: str, terminal_id: str) -> list[Json]:
+        self._lent.add(call_id)
+        self._terminals.pop(call_id, None)
+        self._results[call_id] = [{"type": "terminal", "terminalId": terminal_id}]
+        return self._results[call_id]
 
     def _content(self, call_id: str) -> list[Json]:
         nested, own = self._nested.get(call_id), self._results[call_id]

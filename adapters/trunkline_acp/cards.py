@@ -82,7 +82,7 @@ def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
         content.append(text_content(markdown.fenced(end.failure.detail)))
         meta[FAILURE_KEY] = end.failure.to_wire()
     else:
-        content += [] if end.is_error else _diffs(start)
+        content += [] if end.is_error else _diffs(end if end.diffs else start)
         content += _output(end)
         if end.exit_code is not None:
             content.append(text_content(f"Exit code {end.exit_code}"))
@@ -110,8 +110,8 @@ def _output(end: ev.ToolEnd) -> list[Json]:
     return content
 
 
-def _diffs(start: ev.ToolStart) -> list[Json]:
-    diffs = start.diffs or []
+def _diffs(call: ev.ToolStart | ev.ToolEnd) -> list[Json]:
+    diffs = call.diffs or []
     if sum(len(diff.new_text) + len(diff.old_text or "") for diff in diffs) > CONTENT_CHARS:
         return []
     return [{"type": "diff", "path": it.path, "oldText": it.old_text, "newText": it.new_text} for it in diffs]

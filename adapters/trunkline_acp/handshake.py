@@ -27,6 +27,9 @@ class Abilities:
     terminal_cards: bool = False
     terminal_login: bool = False
     zeds_terminal_login: bool = False
+    reads_files: bool = False
+    writes_files: bool = False
+    runs_commands: bool = False
 
 
 def read_abilities(params: dict[str, Any]) -> Abilities:
@@ -47,6 +50,9 @@ def read_abilities(params: dict[str, Any]) -> Abilities:
         terminal_cards=has("_meta", "terminal_output"),
         terminal_login=has("auth", "terminal"),
         zeds_terminal_login=has("_meta", "terminal-auth"),
+        reads_files=has("fs", "readTextFile"),
+        writes_files=has("fs", "writeTextFile"),
+        runs_commands=has("terminal"),
     )
 
 

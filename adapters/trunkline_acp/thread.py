@@ -14,6 +14,7 @@ from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
 from trunkline_acp import settings, wire
 from trunkline_acp.handshake import Abilities
+from trunkline_acp.lending import Lender
 from trunkline_acp.updates import Updates
 from trunkline_acp.view import View
 
@@ -31,6 +32,7 @@ _REPLAY_BATCH = 100
 class Thread:
     def __init__(self, session: Session, channel: Channel, abilities: Abilities) -> None:
         self.session = session
+        session.editor = Lender(channel.peer, abilities)
         self.prompts: deque[rpc.Request] = deque()
         """The prompts not yet answered, oldest first."""
         self.ended = asyncio.Event()

@@ -47,7 +47,7 @@ class Updates:
                 return [*self.calls.run_ended(), *self.notices.run_ended(event)]
             case ev.ToolStart():
                 self._follows_text = False
-                return self.calls.start(event)
+                return self.calls.start(event, is_live=not self.notices.is_replaying)
             case ev.ToolOutput():
                 return self.calls.output(event)
             case ev.ToolProgress():

@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry
+from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry, outer_hub
 from trunkline.config.mistakes import describe
 from trunkline.events.record import Record
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
 
+HUB_KEY = "trunkline/hub"
+"""Marks the server that is the hub of a gateway in front of the agent."""
 LOGIN_NEEDED = -32000
 NOT_FOUND = -32002
 
@@ -140,6 +142,9 @@ def _server(entry: object) -> ServerEntry:
         local = StdioServer.from_wire(entry)
     except ValidationError as error:
         return BrokenServer(f"the editor's entry for it is malformed: {describe(error)}")
+    match entry:
+        case {"_meta": dict(meta)} if meta.get(HUB_KEY) is True:
+            return outer_hub(local.command, local.args)
     return ServerConfig(command=local.command, args=local.args, env=_by_name(local.env))
 
 

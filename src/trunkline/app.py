@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import anyio
 
-from trunkline.config.engines import name_engine
+from trunkline.config.engines import NamedEngine, name_engine
 from trunkline.config.folders import state_folder
 from trunkline.config.load import load_config
 from trunkline.config.model import Config, ConfigError
@@ -41,6 +41,10 @@ if TYPE_CHECKING:
     from trunkline.store.journal import Journal
     from trunkline.store.store import Store
 
+_Servers: TypeAlias = "dict[str, ServerEntry] | None"
+"""A client's own servers, besides the configured ones."""
+_DEPTH = "TRUNKLINE_DEPTH"
+_DEEPEST = 8
 _OUR_TOKENS = ("TRUNKLINE_CLIENT_TOKEN", "TRUNKLINE_OPERATOR_TOKEN")
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
 
@@ -59,32 +63,38 @@ class Gateway:
         self.limits = config.limits
         self.options = options
         self._config = config
-        self._engine = None
-        if options.engine:
-            kinds = _installed("trunkline.engines").names
-            self._engine = name_engine(config, options.engine, options.engine_command, kinds)
+        if options.engine or options.engine_command:
+            self._name_engine()  # A mistake in a flag stops the gateway at once.
         self._group = group
         self._scratch = scratch
         self._sessions: dict[str, Session] = {}
         self._pruning: asyncio.Task[None] | None = None
 
-    def open_session(self, cwd: Path, editors_servers: dict[str, ServerEntry]) -> Session:
+    def open_session(self, cwd: Path, servers: _Servers = None, *, session_id: str | None = None) -> Session:
         """Returns at once, while the servers and the engine start. Raises ConfigError or StoreError."""
         from trunkline.store.journal import Heading
 
         self._check_engine(cwd)
-        heading = Heading(str(uuid.uuid4()), self.engine.kind, str(cwd))
-        return self._start(self.store.shelf.create(heading, []), editors_servers)
+        heading = Heading(session_id or str(uuid.uuid4()), self.engine.kind, str(cwd))
+        return self._start(self.store.shelf.create(heading, []), servers or {})
 
-    async def reopen_session(
-        self, session_id: str, cwd: Path, editors_servers: dict[str, ServerEntry]
-    ) -> Session:
+    async def reopen_session(self, session_id: str, cwd: Path, servers: _Servers = None) -> Session:
         """Closes it first if it is open here. Also raises EngineError, for a session of the engine's own."""
         self._check_engine(cwd)
         self.catalogue.check(session_id, cwd)
         if session := self._sessions.get(session_id):
             session.close()
-        return self._start(await self.catalogue.open(session_id, cwd), editors_servers)
+        return self._start(await self.catalogue.open(session_id, cwd), servers or {})
+
+    async def named_session(self, name: str, cwd: Path, servers: _Servers = None) -> Session:
+        """The session that a client knows by a name of its own, which is begun if need be.
+
+        The name is not its id, since the client may be a gateway with the same store.
+        """
+        session_id = str(uuid.uuid5(uuid.NAMESPACE_URL, ascii([self.engine.kind, str(cwd.resolve()), name])))
+        if self.store.shelf.find(session_id):
+            return await self.reopen_session(session_id, cwd, servers)
+        return self.open_session(cwd, servers, session_id=session_id)
 
     def open_hub(self, source: str, offer: Offer, *, is_quiet: bool = False) -> Hub:
         """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
@@ -149,14 +159,19 @@ class Gateway:
         from trunkline.sessions.engine import EngineChoice
         from trunkline.store.redaction import REDACTOR
 
-        assert self._engine
-        settings = self._engine.settings or EngineConfig()
-        adapter: type[Engine] = _installed("trunkline.engines")[self._engine.kind].load()
+        named = self._name_engine()
+        settings = named.settings or EngineConfig()
+        adapter: type[Engine] = _installed("trunkline.engines")[named.kind].load()
+        depth = os.environ.get(_DEPTH, "")
+        if len(depth) >= _DEEPEST:
+            raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
         choice = EngineChoice(
-            kind=self._engine.kind,
+            kind=named.kind,
             adapter=adapter,
-            argv=[*(self._engine.command or [settings.command or adapter.program]), *settings.args],
-            env={name: value for name, value in os.environ.items() if name not in _OUR_TOKENS} | settings.env,
+            argv=[*(named.command or [settings.command or adapter.program]), *settings.args],
+            env={name: value for name, value in os.environ.items() if name not in _OUR_TOKENS}
+            | settings.env
+            | {_DEPTH: depth + "+"},
             call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
             startup_timeout_sec=settings.startup_timeout_sec,
         )
@@ -171,6 +186,10 @@ class Gateway:
         # Only a gateway that adds to the store prunes it.
         self._pruning = asyncio.create_task(self.store.keep_pruned())
         return ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
+
+    def _name_engine(self) -> NamedEngine:
+        name, kinds = self.options.engine or self._config.engine, _installed("trunkline.engines").names
+        return name_engine(self._config, name, self.options.engine_command, kinds)
 
     def _check_engine(self, cwd: Path) -> None:
         try:
@@ -235,7 +254,12 @@ class Gateway:
 Front = Callable[[Gateway], Awaitable[None]]
 
 
+def front_names() -> set[str]:
+    return _installed("trunkline.fronts").names
+
+
 def find_front(name: str) -> Front:
+    """Or a click command, for a front with flags of its own."""
     front: Front = _installed("trunkline.fronts")[name].load()
     return front
 

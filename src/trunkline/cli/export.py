@@ -52,7 +52,9 @@ def _blocks(event: ev.Event, calls: dict[str, ev.ToolStart]) -> list[str]:
 def _call(start: ev.ToolStart, end: ev.ToolEnd) -> list[str]:
     title = code(one_line(start.label or f"{start.tool_name} {codec.to_text(start.args)}", 200))
     fate = end.failure.headline() if end.failure else "failed" if end.is_error else "done"
-    diffs = [] if end.is_error else [fenced(_unified(diff), "diff") for diff in start.diffs or ()]
+    diffs = (
+        [] if end.is_error else [fenced(_unified(diff), "diff") for diff in end.diffs or start.diffs or ()]
+    )
     return [f"{title}: **{fate}**", *diffs, *([fenced(end.output_text())] if end.output_text() else [])]
 
 

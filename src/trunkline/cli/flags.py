@@ -25,13 +25,13 @@ record_option = click.option(
 )
 
 
-def engine_options(default: str | None, purpose: str = "") -> Callable[[_Command], _Command]:
+def engine_options(
+    purpose: str = "By default the config's `engine`, or openseek.",
+) -> Callable[[_Command], _Command]:
     engine = click.option(
         "--engine",
-        default=default,
-        show_default=True,
         metavar="NAME",
-        help=f"openseek, symphony, or a name from the config's engines. {purpose}",
+        help=f"openseek, symphony, acp, events, or a name from the config's engines. {purpose}",
     )
     program = click.option(
         "--engine-command",

@@ -12,7 +12,33 @@ from trunkline.cli import store_commands
 from trunkline.cli.flags import config_option, engine_options, json_option, record_option, with_outer
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    """Each installed front that has no command here gets one."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        from trunkline.app import front_names
+
+        return sorted({*self.commands, *front_names()} - {"mcp-http"})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands or cmd_name not in self.list_commands(ctx):
+            return self.commands.get(cmd_name)
+        from trunkline.app import find_front
+        from trunkline.cli.hosting import serve_front
+
+        if isinstance(front := find_front(cmd_name), click.Command):
+            return front
+
+        @click.command(cmd_name, help=front.__doc__)
+        @engine_options()
+        @record_option
+        def serve(**options: Any) -> None:
+            serve_front(cmd_name, options)
+
+        return serve
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="trunkline")
 def main() -> None:
     """A protocol gateway for coding agents. To see it work, run: trunkline demo"""
@@ -26,7 +52,7 @@ for _command in (store_commands.sessions, store_commands.calls, store_commands.g
 
 
 @main.command()
-@engine_options("openseek")
+@engine_options()
 @record_option
 @click.option("--login", "wants_login", is_flag=True, help="Ask for the engine's API key, save it, and exit.")
 def acp(wants_login: bool, **options: Any) -> None:
@@ -119,7 +145,7 @@ def login(server: str, **options: Any) -> None:
 @click.argument("prompt")
 @click.option("--session", metavar="ID", help="Go on with this session.")
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one JSON object a line.")
-@engine_options("openseek")
+@engine_options()
 @record_option
 def run(prompt: str, session: str | None, as_json: bool, **options: Any) -> None:
     """Run one prompt in this folder.

@@ -27,9 +27,9 @@ def run_prompt(prompt: str, session_id: str | None, as_json: bool, options: dict
 async def _run(gateway: Gateway, prompt: str, session_id: str | None, as_json: bool) -> str | Exception:
     try:
         if session_id:
-            session = await gateway.reopen_session(session_id, Path.cwd(), {})
+            session = await gateway.reopen_session(session_id, Path.cwd())
         else:
-            session = gateway.open_session(Path.cwd(), {})
+            session = gateway.open_session(Path.cwd())
         session.send(Prompt(text=prompt))
     except (CommandRefused, EngineError) as mistake:
         return mistake

@@ -80,7 +80,7 @@ def revoke(names: tuple[str, ...], everything: bool, config_files: _Files) -> No
 
 @click.group(invoke_without_command=True)
 @json_option
-@engine_options(None, _ENGINES_OWN)
+@engine_options(_ENGINES_OWN)
 @click.pass_context
 def sessions(context: click.Context, /, as_json: bool, **options: Any) -> None:
     """List, show, export or delete stored sessions. The start of an id is enough.
@@ -98,7 +98,7 @@ def sessions(context: click.Context, /, as_json: bool, **options: Any) -> None:
 
 @sessions.command("list")
 @json_option
-@engine_options(None, _ENGINES_OWN)
+@engine_options(_ENGINES_OWN)
 def sessions_list(as_json: bool, config_files: _Files, **options: Any) -> None:
     """List the sessions, newest first."""
     from trunkline.cli.sessions import list_sessions

@@ -51,6 +51,8 @@ class ServerConfig(Settings):
     roots: bool = False
     trust_annotations: bool = False
     check_schemas: bool = True
+    outer_hub: bool = False
+    """It is the session's hub of a gateway in front of this one."""
 
     def secrets(self) -> Iterator[str]:
         yield from secrets_in(self.env)
@@ -105,6 +107,13 @@ class RetentionEntry(Settings):
     key_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
 
 
+def outer_hub(command: str, args: list[str]) -> ServerConfig:
+    """That gateway has the deadlines, and its user may take any time to answer."""
+    return ServerConfig(
+        command=command, args=args, prefix="", outer_hub=True, tool_timeout_sec=10**8, check_schemas=False
+    )
+
+
 def with_editors(
     configured: dict[str, ServerEntry], editors: dict[str, ServerEntry]
 ) -> dict[str, ServerEntry]:
@@ -112,7 +121,9 @@ def with_editors(
     merged = dict(configured)
     for name, theirs in editors.items():
         ours = merged.get(name)
-        if isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
+        if isinstance(theirs, ServerConfig) and theirs.outer_hub:
+            merged[f"outer {name}"] = theirs  # It must not displace a server of ours.
+        elif isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
             merged[name] = ours.model_copy(
                 update=theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
             )

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 class _File(Settings):
     # Entries are validated one by one, so that a broken one does not take the others down.
     servers: Annotated[dict[str, Any] | None, Field(alias="mcpServers")] = None
+    engine: str | None = None
     engines: dict[str, Any] = {}
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
@@ -44,6 +45,7 @@ def merge_file(config: Config, path: Path) -> None:
             config.servers[name] = server
     for name, entry in file.engines.items():
         config.engines[name] = _read_engine(entry, f"{path}: engine {name!r}")
+    config.engine = file.engine or config.engine
     config.rules_by_file.append(file.rules)
     config.max_name_length = file.max_name_length or config.max_name_length
     if file.limits:

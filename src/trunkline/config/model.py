@@ -26,6 +26,7 @@ class Retention:
 class Config:
     servers: dict[str, ServerEntry] = field(default_factory=dict)
     engines: dict[str, EngineConfig | ConfigError] = field(default_factory=dict)
+    engine: str = "openseek"
     rules_by_file: list[list[Rule]] = field(default_factory=list)
     max_name_length: int = 64
     limits: Limits = field(default_factory=Limits)

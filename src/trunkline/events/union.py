@@ -234,6 +234,8 @@ class ToolStart(Stamped):
     locations: list[parts.Location] | None = None
     diffs: list[parts.Diff] | None = None
     server: str | None = None
+    terminal_id: str | None = None
+    """The editor's own terminal, in which the call runs."""
 
 
 class ToolProgress(Stamped):
@@ -251,6 +253,8 @@ class ToolOutput(Stamped):
     tool_call_id: str
     delta: str
     stream: Literal["stdout", "stderr"] | None = None
+    terminal_id: str | None = None
+    """From now on the output is in this terminal of the editor's."""
 
 
 class ToolEnd(Stamped):
@@ -262,6 +266,8 @@ class ToolEnd(Stamped):
     output: str | list[Json] | None = None
     structured: Json | None = None
     locations: list[parts.Location] | None = None
+    diffs: list[parts.Diff] | None = None
+    """They replace those of its `tool_start`."""
     error_code: str | None = None
     delivered: Delivered | None = None
     failure: Failure | None = None

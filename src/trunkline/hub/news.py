@@ -30,7 +30,7 @@ class News:
             for name, report in hub.reports.items()
             if report is not self._reports.get(name)
         ]
-        if delta := hub.roster.delta_from(self._roster.fingerprints):
+        if delta := hub.roster.own.delta_from(self._roster.own.fingerprints):
             events.append(ev.ToolRosterDelta(delta=delta))
         if notice := _warning("tool_list", [line for line in hub.problems if line not in self._problems]):
             events.append(notice)

@@ -57,6 +57,12 @@ class Roster:
         self.fingerprints = {name: route.fingerprint for name, route in self.usable.items()}
         self.digest = digest_of(list(self.fingerprints.values()))
 
+    @cached_property
+    def own(self) -> "Roster":
+        """Without an outer gateway's tools, which that gateway reports."""
+        routes = [route for route in self.routes.values() if not route.member.config.outer_hub]
+        return self if len(routes) == len(self.routes) else Roster(self.source, routes)
+
     def tools(self) -> list[RosterTool]:
         return [
             RosterTool(

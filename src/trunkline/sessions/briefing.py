@@ -20,7 +20,7 @@ class Briefing:
     def __init__(self, roster: Roster, members: list[Member], state: SessionState) -> None:
         """`state` keeps what the model has not shown that it got, for the session's next process."""
         self._state = state
-        self._tools = roster.fingerprints if state.tools is None else state.tools
+        self._tools = roster.own.fingerprints if state.tools is None else state.tools
         self._members = members
         self._starts_known = {member.name: max(member.server.starts, 1) for member in members}
         self._notes: deque[ev.SteeringInjected] = deque(maxlen=_MOST_NOTES)
@@ -70,9 +70,9 @@ class Briefing:
         for member in self._members:
             if restart := self.restart_of(member):
                 self._note("server_restarted", restart)
-        if delta := callable_now.delta_from(self._tools):
+        if delta := callable_now.own.delta_from(self._tools):
             self._note("tools_delta", f"Your tools have changed. {delta.explain()}")
-        self._tools = callable_now.fingerprints
+        self._tools = callable_now.own.fingerprints
         return [note.model_copy() for note in self._notes]
 
     def _note(self, source: str, text: str) -> None:

@@ -46,7 +46,8 @@ class Driver:
             await self._hub.catch_up()
             if is_idle():
                 # An engine lists its tools only when it starts.
-                has_old_tools = tools.listed and tools.listed.digest != self._hub.roster.digest
+                is_stale = tools.listed and tools.listed.digest != self._hub.roster.digest
+                has_old_tools = is_stale and supervisor.engine.can_resume
                 if has_old_tools or (
                     supervisor.is_ready and not all(map(supervisor.engine.apply_option, unapplied))
                 ):

@@ -8,8 +8,10 @@ from typing import ClassVar
 
 from trunkline.events.commands import Command
 from trunkline.events.parts import Option
+from trunkline.events.record import Json
 from trunkline.events.union import Event
 from trunkline.sessions.archive import Archive
+from trunkline.sessions.editor import Editor
 from trunkline.sessions.endpoint import Endpoint
 from trunkline.wire.limits import Limits
 
@@ -41,6 +43,10 @@ class EngineContext:
     """The options that the user has set, always up to date. They win over the engine's arguments."""
     inherited_fds: tuple[int, ...] = ()
     """For the engine's process to keep open, so that the next one can tell when it has ended."""
+    memory: Json = field(default_factory=dict)
+    """What the adapter needs to resume its conversation in another gateway. Saved after each `session_info`
+    and each run."""
+    editor: Editor | None = None
 
 
 class Engine(ABC):
@@ -48,8 +54,11 @@ class Engine(ABC):
 
     program: ClassVar[str]
     how_to_install: ClassVar[str]
-    capabilities: ClassVar[tuple[str, ...]] = ()
-    """The optional commands that `send` takes: `steer`, `compact`, `set_goal`."""
+    capabilities: tuple[str, ...] = ()
+    """The optional commands that `send` takes: `steer`, `compact`, `set_goal`. An adapter that learns them
+    from its engine sets them before it emits a `session_info`."""
+    can_resume = True
+    """Whether a new start keeps the conversation. If not, it is never restarted for a change of tools."""
     key_variables: ClassVar[tuple[str, ...]] = ()
     """The environment variables in which it takes an API key."""
     archive: ClassVar[type[Archive] | None] = None

@@ -14,10 +14,11 @@ from trunkline.hub.call import Call
 from trunkline.hub.connection import ORPHANED, Asker, Respond, Withdraw, refusal
 from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import Outcome, text_result
-from trunkline.hub.roster import Roster
+from trunkline.hub.roster import Roster, Route
 from trunkline.sessions import cards, forms, waiting
 from trunkline.sessions.briefing import Briefing
 from trunkline.sessions.ids import new_id
+from trunkline.sessions.outer import OuterCall
 from trunkline.sessions.requests import Settled
 from trunkline.sessions.run import Run
 from trunkline.wire import codec
@@ -41,6 +42,7 @@ class EngineTools:
         """The roster that the engine last listed."""
         self.roster_watchers: list[Callable[[RosterDelta], None]] = []
         self._hub = hub
+        self._announced = hub.roster
         self._briefing = briefing
         self._patience = call_limit_sec and waiting.patience(call_limit_sec)
         self._locate = locate
@@ -50,8 +52,11 @@ class EngineTools:
 
     def list_tools(self) -> tuple[list[Json], str]:
         roster = self.listed = self._hub.roster
-        own = [waiting.WAIT_CALL_TOOL] if self._patience else []  # First, where no cap can drop it.
-        return own + [route.definition for route in roster.usable.values()], roster.digest
+        outers = self._outer_wait_call()
+        own = [waiting.WAIT_CALL_TOOL] if self._patience or outers else []  # First, where no cap can drop it.
+        return own + [
+            route.definition for route in roster.usable.values() if route is not outers
+        ], roster.digest
 
     def call_tool(self, name: str, arguments: Json, reply: Reply) -> Callable[[str], None] | None:
         place = self._locate(name)
@@ -59,6 +64,10 @@ class EngineTools:
             reply(Outcome(text_result(_NO_RUN, is_error=True)))
             return None
         self._unclaimed[name] += 1
+        is_outers_wait = name == waiting.WAIT_CALL and str(arguments.get("callId")) not in self._open
+        route = self._outer_wait_call() if is_outers_wait else self._hub.roster.usable.get(name)
+        if route and route.member.config.outer_hub:
+            return OuterCall(route, arguments, reply).cancel
         if name == waiting.WAIT_CALL and self._patience:
             entry = self._open.get(str(arguments.get("callId")))
         else:
@@ -72,6 +81,12 @@ class EngineTools:
         )
         self._hand_over(entry)
         return partial(self._cancel, entry, reply) if entry.waiters else None
+
+    def announce_changes(self) -> None:
+        earlier, self._announced = self._announced, self._hub.roster
+        if delta := self._announced.delta_from(earlier.fingerprints):
+            for watcher in self.roster_watchers:
+                watcher(delta)
 
     def claim(self, name: str) -> bool:
         if not self._unclaimed[name]:
@@ -100,6 +115,12 @@ class EngineTools:
     def run_ended(self) -> None:
         self.cancel_all("its run ended")
         self._unclaimed.clear()
+
+    def _outer_wait_call(self) -> Route | None:
+        routes = self._hub.roster.usable.values()
+        return next(
+            (it for it in routes if it.tool == waiting.WAIT_CALL and it.member.config.outer_hub), None
+        )
 
     def _begin(self, name: str, arguments: Json, run: Run, parent: str | None) -> "_OpenCall":
         call = self._hub.new_call(

@@ -24,12 +24,15 @@ class LineEngine(Engine):
     def receive(self, message: Any) -> None:
         """Take one parsed line of the engine's stdout."""
 
-    @abstractmethod
     def stand_in_for(self, outline: Json, reason: str) -> Json | None:
         """A short line to take in place of one past a limit, if the run would hang without it.
 
         `outline` holds the short members at that line's edges.
         """
+        return None
+
+    async def start(self) -> None:
+        self.spawn(self.context.argv, self.context.env)
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         limit = self.context.limits.max_message_bytes

@@ -23,6 +23,7 @@ from trunkline.markdown import escaped
 from trunkline.sessions import slash
 from trunkline.sessions.briefing import Briefing, prefixed
 from trunkline.sessions.driver import Driver
+from trunkline.sessions.editor import Editor
 from trunkline.sessions.endpoint import ServeEndpoint
 from trunkline.sessions.engine import Engine, EngineChoice, EngineContext, EngineError, KeyMissing
 from trunkline.sessions.engine_tools import EngineTools
@@ -57,6 +58,8 @@ class Session:
         self.id = journal.heading.id
         self.cwd = Path(journal.heading.cwd)
         self.settings = Settings(journal, choice, hub.gate)
+        self.editor: Editor | None = None
+        """For the front to set as soon as it has the session."""
         self._journal = journal
         self._shelf = shelf
         self._driver = Driver(choice, hub, self.settings)
@@ -117,7 +120,7 @@ class Session:
                 self._emit(self.settings.info())
                 self._driver.wake()
             case cmd.Steer() | cmd.SetGoal():
-                if command.type not in self._choice.adapter.capabilities:
+                if command.type not in self.settings.capabilities:
                     raise CommandRefused(f"The {self._choice.kind} engine does not take {command.type}.")
                 if not (self._is_wired and self._supervisor.is_ready):
                     raise CommandRefused("The engine is not running. Send a prompt first.")
@@ -155,7 +158,9 @@ class Session:
                         limits=self._limits,
                         emit=self._from_engine,
                         claim_hub_call=self._tools.claim,
-                        chosen=self._journal.state.chosen,
+                        chosen=self.settings.for_engine,
+                        memory=self._journal.state.engine_memory,
+                        editor=self.editor,
                         inherited_fds=(engines_lock.fd,) if engines_lock else (),
                     )
                     await self._drive(self._choice.adapter(context))
@@ -187,7 +192,7 @@ class Session:
                 self._hub.close()  # Now, so that the servers and the engine stop side by side.
 
     def _announce_wiring(self) -> None:
-        roster = self._hub.roster
+        roster = self._hub.roster.own
         manifest = Manifest(
             leg=self._leg,
             engine=EngineInfo(kind=self._choice.kind, capabilities=list(self._choice.adapter.capabilities)),
@@ -208,9 +213,7 @@ class Session:
         if not self._stream.is_backed_up:
             for event in self._news.take():
                 self._emit(event)
-                if isinstance(event, ev.ToolRosterDelta):
-                    for watcher in self._tools.roster_watchers:
-                        watcher(event.delta)
+            self._tools.announce_changes()
 
     def _on_pressure(self, backed_up: bool) -> None:
         if self._is_wired:
@@ -347,7 +350,12 @@ class Session:
                 self._begin(ev.RunStart(cause=event.cause))
         elif self._run and event.type == "done":
             self._finish(event.result, continues=bool(event.continues))
+        elif event.type == "wiring_manifest":  # The session has its own.
+            self._emit(
+                ev.EngineEvent(engine=self._choice.kind, name=event.type, data=event.manifest.to_wire())
+            )
         elif event.type == "session_info":
+            self.settings.capabilities = self._supervisor.engine.capabilities
             self.settings.hear(event)
             self._emit(self.settings.info())
         elif event.type == "goal":

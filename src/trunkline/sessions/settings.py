@@ -1,5 +1,7 @@
 """A session's title, options and slash commands: the gateway's own and the engine's, as one."""
 
+import re
+
 from trunkline.events import union as ev
 from trunkline.events.commands import CommandRefused, Prompt, SetOption
 from trunkline.events.parts import Choice, Option, SlashCommand
@@ -13,6 +15,7 @@ from trunkline.text import one_line
 MODE = "mode"
 
 _TITLE_CHARS = 80
+_LIKE_OURS = re.compile(f"(engine_)*{MODE}")
 _NO_SANDBOX = "The engine's own tools ask only when the engine does, and nothing here is a sandbox."
 _MODES: dict[Mode, tuple[str, str]] = {
     "ask": ("Ask", 'Ask before each MCP call that no rule or "always" allows.'),
@@ -42,10 +45,12 @@ class Settings:
         self._journal = journal
         self._state = journal.state
         self._gate = gate
-        self._capabilities = choice.adapter.capabilities
+        self.capabilities = choice.adapter.capabilities
         if (known := choice.adapter.options_before_start(choice.argv, choice.env)) is not None:
             self._state.engine_options = known
         self._apply_mode()
+        self.for_engine = {_theirs(key): value for key, value in self._state.chosen.items() if key != MODE}
+        """The user's choices, by the engine's own ids."""
 
     @property
     def knows_options(self) -> bool:
@@ -65,7 +70,7 @@ class Settings:
                 for it in options
             ],
             commands=[
-                *(it for it in slash.offered(self._capabilities) if it.name not in theirs),
+                *(it for it in slash.offered(self.capabilities) if it.name not in theirs),
                 *self.engine_commands,
             ],
         )
@@ -85,15 +90,22 @@ class Settings:
         self._journal.save()
         if wish.id == MODE:
             self._apply_mode()
-        elif wish.value != option.value:
-            self.unapplied.add(wish.id)
+        else:
+            self.for_engine[_theirs(wish.id)] = wish.value
+            if wish.value != option.value:
+                self.unapplied.add(_theirs(wish.id))
 
     def hear(self, info: ev.SessionInfo) -> None:
         """From the engine. What it leaves out is unchanged."""
         if info.commands is not None:
             self.engine_commands = info.commands
         if info.options is not None:
-            self._state.engine_options = info.options
+            before = {option.id: option.value for option in self._state.engine_options or ()}
+            self._state.engine_options = list(map(_beside_ours, info.options))
+            for option in self._state.engine_options:  # An engine may change an option by itself.
+                is_settled = option.id in self._state.chosen and _theirs(option.id) not in self.unapplied
+                if is_settled and before.get(option.id, option.value) != option.value:
+                    self._state.chosen[option.id] = self.for_engine[_theirs(option.id)] = option.value
         self._journal.heading.title = info.title or self._journal.heading.title
         self._journal.save()
 
@@ -108,6 +120,19 @@ class Settings:
     def _apply_mode(self) -> None:
         mode = self._state.chosen.get(MODE)
         self._gate.mode = mode if mode in _MODES else "ask"
+
+
+def _beside_ours(option: Option) -> Option:
+    """An engine's own `mode` is offered as `engine_mode`."""
+    if not _LIKE_OURS.fullmatch(option.id):
+        return option
+    return option.model_copy(
+        update={"id": f"engine_{option.id}", "name": f"{option.name} (engine)", "category": None}
+    )
+
+
+def _theirs(option_id: str) -> str:
+    return option_id.removeprefix("engine_") if _LIKE_OURS.fullmatch(option_id) else option_id
 
 
 def title_of(prompt: Prompt) -> str:

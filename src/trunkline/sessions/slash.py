@@ -87,7 +87,7 @@ def _edits(history: Iterable[ev.Event]) -> Iterator[Diff]:
         if isinstance(event, ev.ToolStart) and event.diffs and event.tool_name != _CHANGES:
             proposed[event.tool_call_id] = event.diffs
         elif isinstance(event, ev.ToolEnd) and not event.is_error:
-            yield from proposed.pop(event.tool_call_id, ())
+            yield from event.diffs or proposed.get(event.tool_call_id) or ()
 
 
 def _call_line(call: Recorded) -> str:

@@ -12,7 +12,7 @@ class CleanStream:
         """For each flow of deltas, an ending that may be the start of a secret."""
 
     def encode(self, event: ev.Event) -> list[bytes]:
-        if not isinstance(event, Delta):
+        if not isinstance(event, Delta) or not event.delta:
             return [*self._release(event), REDACTOR.encode(event)]
         released = self._release(event)
         flow = (

@@ -35,6 +35,7 @@ class SessionState(Record):
 
     chosen: dict[str, str | bool] = Field(default_factory=dict)
     engine_options: list[Option] | None = None
+    engine_memory: Json = Field(default_factory=dict)
     missed: list[str] = Field(default_factory=list)
     """The calls that the model is yet to be told of."""
     tools: dict[str, str] | None = None

@@ -1,0 +1,1 @@
+"""The event union as JSON lines: a front and an engine."""

@@ -1,1 +1,1 @@
-"""The event union as JSON lines: a front and an engine."""
+"""The event union itself as JSON lines, as a front and as an engine."""

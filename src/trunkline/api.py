@@ -1,1 +1,169 @@
-"""The public API."""
+"""Trunkline from Python. What `__all__` names is public, and docs/python.md describes it."""
+
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Self
+
+from trunkline import app
+from trunkline.config.model import ConfigError
+from trunkline.events import commands, parts
+from trunkline.events import union as events
+from trunkline.events.commands import CommandRefused
+from trunkline.events.failure import Failure, GateOutcome
+from trunkline.events.record import Json
+from trunkline.hub import awaiting
+from trunkline.hub import hub as hubs
+from trunkline.hub.booking import Terms
+from trunkline.hub.connection import Asker
+from trunkline.hub.pool import FolderAsRoot, Offer
+from trunkline.sessions import cards
+from trunkline.sessions import session as sessions
+from trunkline.sessions.engine import EngineError
+from trunkline.sessions.ids import new_id
+from trunkline.sessions.line_engine import LineEngine
+from trunkline.store.errors import StoreError
+
+__all__ = [
+    "CommandRefused",
+    "ConfigError",
+    "EngineError",
+    "Failure",
+    "Gateway",
+    "Hub",
+    "LineEngine",
+    "Session",
+    "StoreError",
+    "ToolResult",
+    "commands",
+    "events",
+    "front",
+    "open_gateway",
+    "parts",
+]
+
+_Path = str | os.PathLike[str]
+
+
+class Session:
+    """A conversation with an engine. Iterate over it for its events: while nobody does, the engine waits."""
+
+    def __init__(self, session: sessions.Session) -> None:
+        self.id = session.id
+        self._session = session
+        self._unread: deque[events.Event] = deque()
+
+    def send(self, command: commands.Command) -> None:
+        """Raises CommandRefused. Each prompt that is not refused gets one run, in order."""
+        self._session.send(command)
+
+    async def run(self, prompt: str) -> AsyncIterator[events.Event]:
+        """Send a prompt, and yield the events up to and including its `done`."""
+        if not self._session.is_idle:
+            raise CommandRefused("A run is under way. Read on to its `done` first.")
+        self.send(command := commands.Prompt(text=prompt))
+        has_begun = False
+        async for event in self:
+            has_begun = has_begun or (isinstance(event, events.RunStart) and event.prompt is command)
+            yield event
+            if has_begun and isinstance(event, events.Done) and not event.continues:
+                return
+
+    def close(self) -> None:
+        """Cancel its run and stop its engine. The session stays in the store."""
+        self._session.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> events.Event:
+        while not self._unread:
+            if (batch := await self._session.next_events()) is None:
+                raise StopAsyncIteration
+            self._unread += batch
+        return self._unread.popleft()
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    result: Json
+    """The MCP tool result: the server's own, or one that explains what went wrong."""
+    text: str
+    is_error: bool
+    failure: Failure | None
+    """Set if the gateway could not complete the call."""
+    gate: GateOutcome | None
+
+
+class Hub:
+    """All the configured servers, under the rules for an MCP client."""
+
+    def __init__(self, hub: hubs.Hub) -> None:
+        self._hub = hub
+
+    async def tools(self) -> list[Json]:
+        """The MCP definitions of the tools, under their exposed names."""
+        await self._hub.catch_up()
+        return [route.definition for route in self._hub.roster.usable.values()]
+
+    def servers(self) -> list[parts.ServerReport]:
+        return list(self._hub.reports.values())
+
+    async def call(
+        self, name: str, arguments: Json | None = None, *, idempotency_key: str | None = None
+    ) -> ToolResult:
+        """A failure is a result, never an exception. A call that a rule says to ask about is refused."""
+        params = {"name": name, "arguments": arguments or {}}
+        call = self._hub.new_call(new_id("call"), params, Asker(self), Terms(idempotency_key))
+        ending = await awaiting.finish(call, lambda options: call.settle(None), lambda progress: None)
+        text = cards.end(call.id, name, ending).output_text()
+        return ToolResult(ending.result, text, ending.is_error, ending.failure, ending.gate)
+
+    def close(self) -> None:
+        self._hub.close()
+
+
+class Gateway:
+    def __init__(self, gateway: app.Gateway) -> None:
+        self._gateway = gateway
+
+    async def open_session(self, cwd: _Path = ".", *, session_id: str | None = None) -> Session:
+        """A new session, or a stored one. Raises ConfigError or StoreError."""
+        return Session(await self._gateway.session(_folder(cwd), session_id))
+
+    async def open_hub(self, cwd: _Path = ".") -> Hub:
+        """Waits up to 15 s for the servers to start."""
+        folder = _folder(cwd)
+        hub = self._gateway.open_hub(new_id("hub"), Offer(folder, FolderAsRoot(folder)))
+        await awaiting.wait_for_servers(hub)
+        return Hub(hub)
+
+
+@asynccontextmanager
+async def open_gateway(
+    *, engine: str | None = None, engine_command: str | None = None, config: Iterable[_Path] | _Path = ()
+) -> AsyncIterator[Gateway]:
+    """The arguments are the command line's flags. On the way out, every engine and server has ended."""
+    files = (config,) if isinstance(config, str | os.PathLike) else config
+    async with app.open_gateway(app.Options(engine, engine_command, tuple(map(Path, files)))) as gateway:
+        yield Gateway(gateway)
+
+
+def front(serve: Callable[[Gateway], Awaitable[None]]) -> app.Front:
+    """Makes `serve` fit for the entry-point group `trunkline.fronts`. Its docstring is the command's help."""
+
+    @wraps(serve)
+    async def hosted(gateway: app.Gateway) -> None:
+        await serve(Gateway(gateway))
+
+    return hosted
+
+
+def _folder(path: _Path) -> Path:
+    if not os.path.isdir(path):
+        raise ConfigError(f"{os.fspath(path)} is not a folder.")
+    return Path(path).absolute()

@@ -57,34 +57,61 @@ class Options:
     record: Path | None = None
     http: str | None = None
 
+    @property
+    def names_engine(self) -> bool:
+        return bool(self.engine or self.engine_command)
+
 
 class Gateway:
     def __init__(self, config: Config, options: Options, group: TaskGroup, scratch: Path) -> None:
         self.limits = config.limits
         self.options = options
         self._config = config
-        if options.engine or options.engine_command:
+        if options.names_engine:
             self._name_engine()  # A mistake in a flag stops the gateway at once.
         self._group = group
         self._scratch = scratch
         self._sessions: dict[str, Session] = {}
         self._pruning: asyncio.Task[None] | None = None
 
-    def open_session(self, cwd: Path, servers: _Servers = None, *, session_id: str | None = None) -> Session:
-        """Returns at once, while the servers and the engine start. Raises ConfigError or StoreError."""
+    def open_session(
+        self,
+        cwd: Path,
+        servers: _Servers = None,
+        *,
+        session_id: str | None = None,
+        offer: Offer | None = None,
+    ) -> Session:
+        """Returns at once, while the servers and the engine start. Raises ConfigError or StoreError.
+
+        With the `offer` of a client's hub, it shares that hub's servers.
+        """
         from trunkline.store.journal import Heading
 
         self._check_engine(cwd)
         heading = Heading(session_id or str(uuid.uuid4()), self.engine.kind, str(cwd))
-        return self._start(self.store.shelf.create(heading, []), servers or {})
+        return self._start(self.store.shelf.create(heading, []), servers or {}, offer)
 
-    async def reopen_session(self, session_id: str, cwd: Path, servers: _Servers = None) -> Session:
+    async def reopen_session(
+        self, session_id: str, cwd: Path, servers: _Servers = None, *, offer: Offer | None = None
+    ) -> Session:
         """Closes it first if it is open here. Also raises EngineError, for a session of the engine's own."""
         self._check_engine(cwd)
         self.catalogue.check(session_id, cwd)
         if session := self._sessions.get(session_id):
             session.close()
-        return self._start(await self.catalogue.open(session_id, cwd), servers or {})
+        return self._start(await self.catalogue.open(session_id, cwd), servers or {}, offer)
+
+    async def session(self, cwd: Path, session_id: str | None, offer: Offer | None = None) -> Session:
+        """That stored session, or else a new one. Raises ConfigError or StoreError."""
+        from trunkline.sessions.engine import EngineError
+
+        if not session_id:
+            return self.open_session(cwd, offer=offer)
+        try:
+            return await self.reopen_session(session_id, cwd, offer=offer)
+        except EngineError as error:
+            raise ConfigError(str(error)) from None
 
     async def named_session(self, name: str, cwd: Path, servers: _Servers = None) -> Session:
         """The session that a client knows by a name of its own, which is begun if need be.
@@ -165,6 +192,8 @@ class Gateway:
         depth = os.environ.get(_DEPTH, "")
         if len(depth) >= _DEEPEST:
             raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
+        if not (named.command or settings.command or adapter.has_default_command):
+            raise ConfigError(f"The {named.kind} engine has no program of its own. {adapter.how_to_install}")
         choice = EngineChoice(
             kind=named.kind,
             adapter=adapter,
@@ -197,7 +226,9 @@ class Gateway:
         except SpawnError as error:
             raise ConfigError(f"The engine's {error}. {self.engine.adapter.how_to_install}") from None
 
-    def _start(self, journal: Journal, editors_servers: dict[str, ServerEntry]) -> Session:
+    def _start(
+        self, journal: Journal, editors_servers: dict[str, ServerEntry], offer: Offer | None
+    ) -> Session:
         from trunkline.hub.booking import Books
         from trunkline.sessions.recording import Recording
         from trunkline.sessions.recovery import recover
@@ -214,7 +245,7 @@ class Gateway:
             folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             recording = Recording(record, session_id) if (record := self.options.record) else None
-            hub = self._open_engines_hub(books, Path(journal.heading.cwd), editors_servers)
+            hub = self._open_engines_hub(books, Path(journal.heading.cwd), editors_servers, offer)
             session = self._sessions[session_id] = Session(
                 journal, past, shelf, self.engine, hub, self.limits
             )
@@ -224,7 +255,9 @@ class Gateway:
             self._group.start_soon(self._live, session, folder, cleanup.pop_all())
         return session
 
-    def _open_engines_hub(self, books: Books, project: Path, editors_servers: dict[str, ServerEntry]) -> Hub:
+    def _open_engines_hub(
+        self, books: Books, project: Path, editors_servers: dict[str, ServerEntry], offer: Offer | None
+    ) -> Hub:
         from trunkline.config.entries import with_editors
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
@@ -237,7 +270,7 @@ class Gateway:
         return Hub(
             source=f"hub:{books.session}",
             entries=with_editors(config.servers, editors_servers),
-            offer=Offer(project, FolderAsRoot(project), forms.CAPABILITIES),
+            offer=offer or Offer(project, FolderAsRoot(project), forms.CAPABILITIES),
             pool=self._pool,
             gate=Gate(config.rules_by_file, self.store.grants, project, asks=True),
             books=books,
@@ -278,13 +311,23 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
         except OSError as error:
             raise ConfigError(f"--record {options.record}: {error.strerror}. Name a folder.") from None
     with scratch_folder() as scratch, ExitStack() as last:
-        async with anyio.create_task_group() as group:
-            gateway = Gateway(config, options, group, scratch)
-            last.callback(gateway.close_store)
-            try:
-                yield gateway
-            finally:
-                gateway.close()
+        try:
+            async with anyio.create_task_group() as group:
+                gateway = Gateway(config, options, group, scratch)
+                last.callback(gateway.close_store)
+                try:
+                    yield gateway
+                finally:
+                    gateway.close()
+        except BaseExceptionGroup as wrapped:  # A task group wraps what is raised inside it.
+            inner = _unwrapped(wrapped)
+            raise inner from inner.__cause__
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
 
 
 @cache

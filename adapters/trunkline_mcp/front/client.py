@@ -111,9 +111,12 @@ class Client:
     def _open(self, capabilities: Json, roots: _ClientsRoots | None) -> Service:
         offer = Offer(Path.cwd(), roots, capabilities)
         is_one_of_many = self.revision is not None and not self._is_alone
-        self._service = Service(
-            self._gateway.open_hub(f"hub:{secrets.token_hex(8)}", offer, is_quiet=is_one_of_many)
-        )
+        hub = self._gateway.open_hub(f"hub:{secrets.token_hex(8)}", offer, is_quiet=is_one_of_many)
+        if self._gateway.options.names_engine:
+            from trunkline_mcp.agent.server import offer_agent
+
+            offer_agent(hub, self._gateway, offer)
+        self._service = Service(hub)
         return self._service
 
     def _description(self) -> Json:

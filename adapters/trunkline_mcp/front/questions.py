@@ -1,14 +1,14 @@
 """What may be asked of a client, and how a rule's `ask` is put to it. No I/O."""
 
-from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.text import clip
-from trunkline.wire import codec
 
 CANNOT_ASK = (
     "A rule says to ask the user about this tool, but this client does not support elicitation. "
     'To use the tool here, change that rule to "allow".'
 )
+_MESSAGE_CHARS = 2000
 _NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
 
 
@@ -23,17 +23,21 @@ def can_answer(capabilities: Json, question: Json) -> bool:
     return isinstance(offered, dict)
 
 
-def permission(tool: str, arguments: Json, options: list[PermissionOption]) -> Json:
-    choice = {
+def elicitation(message: str, schema: Json) -> Json:
+    params = {"message": clip(message, _MESSAGE_CHARS), "requestedSchema": schema}
+    return {"method": "elicitation/create", "params": params}
+
+
+def permission(message: str, options: list[PermissionOption]) -> Json:
+    choice: Json = {
         "type": "string",
         "title": "Permission",
         "enum": [option.option_id for option in options],
         "enumNames": [option.name for option in options],
-        "default": ALLOW_ONCE.option_id,
     }
-    message = f"Allow {tool}?\n{clip(codec.to_text(arguments), 2000)}"
-    schema = {"type": "object", "properties": {"choice": choice}}
-    return {"method": "elicitation/create", "params": {"message": message, "requestedSchema": schema}}
+    if once := _first(options, "allow_once"):
+        choice["default"] = once.option_id
+    return elicitation(message, {"type": "object", "properties": {"choice": choice}})
 
 
 def choice_in(response: Json, options: list[PermissionOption]) -> PermissionOption | None:
@@ -41,7 +45,11 @@ def choice_in(response: Json, options: list[PermissionOption]) -> PermissionOpti
         case {"action": "accept", "content": {"choice": picked}}:
             return next((option for option in options if option.option_id == picked), None)
         case {"action": "accept"}:
-            return ALLOW_ONCE
+            return _first(options, "allow_once")
         case {"action": "decline"}:
-            return REJECT
+            return _first(options, "reject_once")
     return None
+
+
+def _first(options: list[PermissionOption], kind: str) -> PermissionOption | None:
+    return next((option for option in options if option.kind == kind), None)

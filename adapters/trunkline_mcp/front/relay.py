@@ -21,7 +21,7 @@ from trunkline.hub.library import Library
 from trunkline.hub.outcome import INVALID, NOT_FOUND, Outcome, text_result
 from trunkline.hub.roster import Member
 from trunkline.hub.verdict import Reach
-from trunkline.wire import rpc
+from trunkline.wire import codec, rpc
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, keys, questions, seals
 from trunkline_mcp.front.asked import Asked, nothing_to_stop
@@ -105,7 +105,7 @@ class Relay:
     def ask_permission(self, options: list[PermissionOption]) -> None:
         call = self._call
         assert call
-        question = questions.permission(call.name, call.arguments, options)
+        question = questions.permission(f"Allow {call.name}?\n{codec.to_text(call.arguments)}", options)
         self._could_not_ask = not questions.can_answer(self._asked.asker.capabilities, question)
 
         def settle(response: Json) -> None:

@@ -17,6 +17,7 @@ config_option = click.option(
     help="A config file. Repeatable; later files win.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+session_option = click.option("--session", metavar="ID", help="Go on with this session.")
 record_option = click.option(
     "--record",
     type=click.Path(path_type=Path),

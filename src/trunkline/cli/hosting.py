@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import anyio
 import click
 
-from trunkline.app import Gateway, Options, find_front, open_gateway
+from trunkline.app import Front, Gateway, Options, find_front, open_gateway
 from trunkline.config.model import ConfigError
 from trunkline.store.errors import SessionBusy, StoreError
 from trunkline.text import inert
@@ -37,12 +37,9 @@ def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]])
 
     try:
         return anyio.run(main, backend_options={"use_uvloop": True})
-    except* (ConfigError, StoreError) as mistakes:  # A task group wraps what is raised inside it.
-        mistake: BaseException = mistakes
-        while isinstance(mistake, BaseExceptionGroup):
-            mistake = mistake.exceptions[0]
+    except (ConfigError, StoreError) as mistake:
         exit_with(mistake)
-    except* BrokenPipeError:  # As in `trunkline calls | head`.
+    except BrokenPipeError:  # As in `trunkline calls | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(1)
 
@@ -58,9 +55,13 @@ def on_stop_signal(react: Callable[[], None]) -> None:
 
 
 def serve_front(name: str, options: dict[str, Any]) -> None:
+    serve_until_stopped(lambda gateway: find_front(name)(gateway), options)
+
+
+def serve_until_stopped(front: Front, options: dict[str, Any]) -> None:
     async def serve(gateway: Gateway) -> None:
         with anyio.CancelScope() as scope:
             on_stop_signal(scope.cancel)
-            await find_front(name)(gateway)
+            await front(gateway)
 
     host(options, serve)

@@ -3,13 +3,20 @@
 import gc
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
 from trunkline import __version__
 from trunkline.cli import store_commands
-from trunkline.cli.flags import config_option, engine_options, json_option, record_option, with_outer
+from trunkline.cli.flags import (
+    config_option,
+    engine_options,
+    json_option,
+    record_option,
+    session_option,
+    with_outer,
+)
 
 
 class _Commands(click.Group):
@@ -74,7 +81,8 @@ def acp(wants_login: bool, **options: Any) -> None:
 
 @main.command()
 @click.option("--http", metavar="[HOST:]PORT", help="Serve /mcp over HTTP instead. Port 0 picks a free one.")
-@config_option
+@engine_options("With it, the tool `agent` is offered too.")
+@record_option
 def mcp(**options: Any) -> None:
     """Serve all your MCP servers as one, on stdio.
 
@@ -82,6 +90,7 @@ def mcp(**options: Any) -> None:
     Examples:
       trunkline mcp --config ~/.cursor/mcp.json
       trunkline mcp --http 8800
+      trunkline mcp --engine symphony
     """
     from trunkline.cli.hosting import serve_front
 
@@ -143,7 +152,7 @@ def login(server: str, **options: Any) -> None:
 
 @main.command()
 @click.argument("prompt")
-@click.option("--session", metavar="ID", help="Go on with this session.")
+@session_option
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one JSON object a line.")
 @engine_options()
 @record_option
@@ -159,6 +168,20 @@ def run(prompt: str, session: str | None, as_json: bool, **options: Any) -> None
     from trunkline.cli.run import run_prompt
 
     sys.exit(run_prompt(prompt, session, as_json, options))
+
+
+@main.command()
+@click.argument("file", type=click.File(encoding="utf-8-sig", errors="replace"))
+def check(file: TextIO) -> None:
+    """Check that a recorded stream of events obeys the laws.
+
+    \b
+    Example:
+      trunkline run --json "hi" | trunkline check -
+    """
+    from trunkline.cli.check import check_stream
+
+    sys.exit(check_stream(file))
 
 
 @main.command()

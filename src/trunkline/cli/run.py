@@ -11,7 +11,6 @@ from trunkline.cli.hosting import exit_with, host, on_stop_signal
 from trunkline.cli.transcript import Transcript
 from trunkline.events import union as ev
 from trunkline.events.commands import Cancel, CommandRefused, Prompt
-from trunkline.sessions.engine import EngineError
 from trunkline.wire import codec
 
 
@@ -26,12 +25,9 @@ def run_prompt(prompt: str, session_id: str | None, as_json: bool, options: dict
 
 async def _run(gateway: Gateway, prompt: str, session_id: str | None, as_json: bool) -> str | Exception:
     try:
-        if session_id:
-            session = await gateway.reopen_session(session_id, Path.cwd())
-        else:
-            session = gateway.open_session(Path.cwd())
+        session = await gateway.session(Path.cwd(), session_id)
         session.send(Prompt(text=prompt))
-    except (CommandRefused, EngineError) as mistake:
+    except CommandRefused as mistake:
         return mistake
     on_stop_signal(lambda: session.send(Cancel()))
     show = _print_json if as_json else Transcript().show

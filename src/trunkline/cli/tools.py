@@ -1,11 +1,10 @@
 """`trunkline tools`: the roster and each server's state, and one call by hand."""
 
-import asyncio
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import anyio
 import click
 
 from trunkline.app import Gateway
@@ -16,8 +15,9 @@ from trunkline.config.model import ConfigError
 from trunkline.events.commands import Answer
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
+from trunkline.hub import awaiting
 from trunkline.hub.call import Call
-from trunkline.hub.connection import Asker, Respond, refusal
+from trunkline.hub.connection import Asker
 from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import NOT_FOUND, Outcome
 from trunkline.hub.pool import FolderAsRoot, Offer
@@ -26,7 +26,6 @@ from trunkline.sessions.ids import new_id
 from trunkline.text import inert, one_line
 from trunkline.wire import codec
 
-_PATIENCE_SEC = 15
 _COLOURS = {"ready": "green", "failed": "red"}
 
 
@@ -51,8 +50,7 @@ def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any])
             raise ConfigError("""The arguments must be a JSON object, such as '{"path": "a.txt"}'.""")
         hub = await _open_hub(gateway, until_it_has=name)
         made = hub.new_call(new_id("call"), {"name": name, "arguments": parsed}, Asker())
-        made.start(caller := _Caller(made))
-        outcome = await caller.ending
+        outcome = await awaiting.finish(made, partial(_ask, made), _print_progress)
         _print_result(made, outcome, as_json)
         return outcome
 
@@ -65,15 +63,7 @@ def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any])
 
 async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
     hub = gateway.open_hub("hub:tools", Offer(Path.cwd(), FolderAsRoot(Path.cwd())))
-    changed = asyncio.Event()
-    hub.on_change = changed.set
-    with anyio.move_on_after(_PATIENCE_SEC):
-        while until_it_has not in hub.roster.routes and not all(
-            it.server.started.is_set() for it in hub.members
-        ):
-            await changed.wait()
-            changed.clear()
-    hub.refresh()
+    await awaiting.wait_for_servers(hub, until_it_has)
     return hub
 
 
@@ -111,27 +101,13 @@ def _print_result(call: Call, outcome: Outcome, as_json: bool) -> None:
         click.echo(inert(text), err=outcome.is_error)
 
 
-class _Caller:
-    def __init__(self, call: Call) -> None:
-        self.ending: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._call = call
+def _ask(call: Call, options: list[PermissionOption]) -> None:
+    def settle(answer: Answer) -> None:
+        call.settle(next((it for it in options if it.option_id == answer.option_id), None))
 
-    def ask_permission(self, options: list[PermissionOption]) -> None:
-        def settle(answer: Answer) -> None:
-            self._call.settle(next((it for it in options if it.option_id == answer.option_id), None))
+    Terminal(settle).notice(cards.permission(call, "ask", options))
 
-        Terminal(settle).notice(cards.permission(self._call, "ask", options))
 
-    def progressed(self, progress: Json) -> None:
-        if isinstance(message := progress.get("message"), str):
-            click.echo(inert(one_line(message, 200)), err=True)
-
-    def logged(self, message: Json) -> None:
-        pass
-
-    def asked(self, question: Json, respond: Respond) -> None:
-        respond(refusal("`trunkline tools call` answers no questions."))
-
-    def finished(self, ending: Outcome) -> None:
-        if not self.ending.done():
-            self.ending.set_result(ending)
+def _print_progress(progress: Json) -> None:
+    if isinstance(message := progress.get("message"), str):
+        click.echo(inert(one_line(message, 200)), err=True)

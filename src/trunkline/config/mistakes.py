@@ -4,17 +4,11 @@ import difflib
 import logging
 from collections.abc import Collection, Iterable
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
+
+from trunkline.events.record import describe as describe
 
 log = logging.getLogger(__name__)
-
-
-def describe(error: ValidationError) -> str:
-    mistakes = [
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
-        for item in error.errors(include_url=False)[:3]
-    ]
-    return "; ".join(mistakes)
 
 
 def keys_of(model: type[BaseModel]) -> list[str]:

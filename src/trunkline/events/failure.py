@@ -55,6 +55,11 @@ class Failure(Record):
     call_id: str
     detail: str
 
+    @property
+    def leaves_doubt(self) -> bool:
+        """Whether the tool may have run. A `yes` settles that only as a refusal or the server's own error."""
+        return self.delivered == "unknown" or not (self.safe_to_retry or self.kind == "server_error")
+
     def explain(self) -> str:
         """The record in plain words, for a model and a person alike."""
         return f"{self.verdict()}\nCause: {self.detail}"

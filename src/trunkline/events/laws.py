@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
-from trunkline.events.record import Json
+from trunkline.events.record import Json, describe
 
 
 class LawBroken(Exception):
@@ -16,6 +16,7 @@ class LawBroken(Exception):
         super().__init__(f"event {position} breaks law {law}: {reason}")
         self.law = law
         self.position = position
+        self.reason = reason
 
 
 def check_laws(stream: Iterable[Json]) -> None:
@@ -46,9 +47,9 @@ class _Checker:
     def read(self, wire: Json) -> None:
         self.position += 1
         try:
-            event = ev.parse_event(wire)
+            event = ev.parse_event(wire, strict=True)
         except ValidationError as error:
-            raise LawBroken(6, self.position, f"not a valid {wire['type']}: {error}") from None
+            raise LawBroken(6, self.position, f"not a valid {wire['type']}: {describe(error)}") from None
         if event is None:
             return  # Law 7.
         self._manifest_comes_first(event)

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
@@ -21,8 +21,16 @@ class Record(BaseModel):
     )
 
     @classmethod
-    def from_wire(cls, wire: object) -> Self:
-        return cls.model_validate(wire, by_alias=True, by_name=False)
+    def from_wire(cls, wire: object, *, strict: bool = False) -> Self:
+        return cls.model_validate(wire, strict=strict, by_alias=True, by_name=False)
 
     def to_wire(self) -> Json:
         return self.model_dump(exclude_none=True)
+
+
+def describe(error: ValidationError) -> str:
+    mistakes = [
+        f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
+        for item in error.errors(include_url=False)[:3]
+    ]
+    return "; ".join(mistakes)

@@ -431,11 +431,11 @@ RUN_EVENT_TYPES = frozenset(
 )
 
 
-def parse_event(wire: Json) -> Event | None:
+def parse_event(wire: Json, *, strict: bool = False) -> Event | None:
     """Read one event. An unknown variant gives None; a malformed known one raises ValidationError."""
     variant = wire.get("type")
     model = VARIANTS.get(variant) if isinstance(variant, str) else None
-    return model.from_wire(wire) if model else None
+    return model.from_wire(wire, strict=strict) if model else None
 
 
 def failed(code: str, message: str) -> Done:

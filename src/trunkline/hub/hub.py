@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 
 import anyio
 
-from trunkline.config.entries import BrokenServer, Override, ServerEntry
+from trunkline.config.entries import BrokenServer, Override, ServerConfig, ServerEntry
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
 from trunkline.hub.booking import Books, Terms
 from trunkline.hub.call import Call
-from trunkline.hub.connection import Asker
+from trunkline.hub.connection import Asker, Connection
 from trunkline.hub.gate import Gate
 from trunkline.hub.naming import assign_names, wanted_name
 from trunkline.hub.pool import Offer, ServerPool
@@ -62,6 +62,12 @@ class Hub:
                 self.members.append(Member(name, entry, pool.acquire(name, entry, offer, self.refresh)))
             else:
                 self._report_unusable(name, 'its entry needs a "command" or a "url"')
+
+    def add_own_server(self, name: str, config: ServerConfig, connection: Connection) -> None:
+        """One that runs inside the gateway. A configured server of the same name keeps that name."""
+        while name in self.reports or any(member.name == name for member in self.members):
+            name += "_"
+        self.members.append(Member(name, config, self._pool.adopt(config, connection, self.refresh)))
 
     async def take_baseline(self) -> None:
         """Give starting servers a few seconds. What arrives later is a delta."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from anyio.abc import TaskGroup
 
 from trunkline.config.entries import ServerConfig
 from trunkline.events.record import Json
-from trunkline.hub.connection import Connect, Launch, Remote, Respond, Roots, Target
+from trunkline.hub.connection import Connect, Connection, Launch, Remote, Respond, Roots, Target
 from trunkline.hub.environment import server_environment
 from trunkline.hub.server import Server
 from trunkline.store.redaction import REDACTOR
@@ -63,11 +64,16 @@ class ServerPool:
         target = Target(address, capabilities, offer.roots if config.roots else None)
         server = self._shared.get(target) if config.shared else None
         if server is None:
-            server = Server(target, config, self._connect)
-            self._running.add(server)
-            self._group.start_soon(server.run)
+            server = self._start(Server(target, config, self._connect))
             if config.shared:
                 self._shared[target] = server
+        server.watchers.append(watcher)
+        return server
+
+    def adopt(self, config: ServerConfig, connection: Connection, watcher: Callable[[], None]) -> Server:
+        """A server that needs no starting. Its `command` only says what it stands for."""
+        target = Target(Launch((config.command or "",), frozenset(), Path(), self._limits), b"{}", None)
+        server = self._start(Server(target, config, lambda *_: nullcontext(connection)))
         server.watchers.append(watcher)
         return server
 
@@ -82,3 +88,8 @@ class ServerPool:
             self._running.discard(server)
             if self._shared.get(server.target) is server:
                 del self._shared[server.target]
+
+    def _start(self, server: Server) -> Server:
+        self._running.add(server)
+        self._group.start_soon(server.run)
+        return server

@@ -54,6 +54,8 @@ class Engine(ABC):
 
     program: ClassVar[str]
     how_to_install: ClassVar[str]
+    has_default_command: ClassVar[bool] = True
+    """Whether `program` is an executable to run when the user names none."""
     capabilities: tuple[str, ...] = ()
     """The optional commands that `send` takes: `steer`, `compact`, `set_goal`. An adapter that learns them
     from its engine sets them before it emits a `session_info`."""

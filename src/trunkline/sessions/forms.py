@@ -8,6 +8,7 @@ from trunkline.events.record import Json
 CAPABILITIES: Json = {"elicitation": {"form": {}}}
 
 _CONFIRM = "Continue"
+_FIELD = "answer"
 
 
 def question(request: Json, request_id: str, call_id: str, server: str) -> ev.Question | None:
@@ -35,6 +36,24 @@ def result(asked: ev.Question, value: object) -> Json:
         is_text = not asked.choices and [field.get("type") for field in fields.values()] == ["string"]
         value = dict.fromkeys(fields, value) if is_text else _fillings(schema).get(value)
     return {"action": "accept", "content": value} if isinstance(value, dict) else {"action": "decline"}
+
+
+def one_field(asked: ev.Question) -> Json:
+    """The form for a question that has none."""
+    field: Json = {"type": "string", "title": "Answer"}
+    field |= {"enum": asked.choices} if asked.choices else {}
+    if asked.default and asked.default in (asked.choices or [asked.default]):
+        field["default"] = asked.default
+    return {"type": "object", "properties": {_FIELD: field}, "required": [_FIELD]}
+
+
+def value_in(asked: ev.Question, filled: object) -> object:
+    """The answer in an elicitation's result. None if it was declined."""
+    if not isinstance(filled, dict) or filled.get("action") != "accept":
+        return None
+    if not isinstance(content := filled.get("content") or {}, dict):
+        return None
+    return content.get(_FIELD) if asked.answer_schema is None else content
 
 
 def labels(field: Json) -> dict[str, Any]:

@@ -147,7 +147,8 @@ class Run:
         self._send_all(self._requests.withdraw(end.tool_call_id))
         end.parent_tool_call_id = self._open_calls.pop(end.tool_call_id).parent_tool_call_id
         asked = self._requests.gates.pop(end.tool_call_id, None)
-        end.gate = end.gate or asked
+        is_overruled = asked and end.gate and asked.disposition == "denied" != end.gate.disposition
+        end.gate = asked if is_overruled else end.gate or asked
         self._send(end)
 
     def _stats(self) -> RunStats | None:

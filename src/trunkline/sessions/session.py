@@ -88,6 +88,10 @@ class Session:
     def is_running(self) -> bool:
         return self._run is not None and not self._run.is_cancelled
 
+    @property
+    def is_idle(self) -> bool:
+        return self._run is None and not self._prompts
+
     def history(self) -> Iterator[ev.Event]:
         """The stored events so far, redacted."""
         return self._shelf.events(self.id)
@@ -96,9 +100,13 @@ class Session:
         """Wait until the engine is ready, or has failed to start."""
         return await self._driver.next_start()
 
-    def events(self) -> AsyncIterator[list[ev.Event]]:
+    async def events(self) -> AsyncIterator[list[ev.Event]]:
         """Every event, in batches, until the session ends. While the reader is busy, the engine waits."""
-        return self._stream.batches()
+        while batch := await self.next_events():
+            yield batch
+
+    async def next_events(self) -> list[ev.Event] | None:
+        return await self._stream.next_batch()
 
     def tap(self, observe: Callable[[ev.Event], None]) -> None:
         """Show `observe` each event as it happens, whether or not the reader keeps up."""
@@ -127,6 +135,10 @@ class Session:
                 self._supervisor.engine.send(command)
             case _:
                 assert_never(command)
+
+    def notify(self, notice: ev.Notice) -> None:
+        """Put a front's own notice in the stream."""
+        self._emit(notice)
 
     def close(self) -> None:
         self._cancel()

@@ -1,7 +1,7 @@
 """Carries a session's events to its one reader, and tells the session when that reader is behind."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 from trunkline.events.union import Event
 
@@ -30,14 +30,16 @@ class EventStream:
         self._ended = True
         self._arrived.set()
 
-    async def batches(self) -> AsyncIterator[list[Event]]:
-        while self._events or not self._ended:
-            await self._arrived.wait()
+    async def next_batch(self) -> list[Event] | None:
+        """None after the last. The reader counts as busy until it asks again, and may give up waiting."""
+        self._reader_is_busy = False
+        if self.is_backed_up:
+            self.is_backed_up = False
+            self._on_pressure(False)
+        while not self._events:
+            if self._ended:
+                return None
             self._arrived.clear()
-            batch, self._events = self._events, []
-            self._reader_is_busy = True
-            yield batch
-            self._reader_is_busy = False
-            if self.is_backed_up:
-                self.is_backed_up = False
-                self._on_pressure(False)
+            await self._arrived.wait()
+        batch, self._events, self._reader_is_busy = self._events, [], True
+        return batch

@@ -1,0 +1,60 @@
+"""Drives a program that takes commands and writes events."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from trunkline.events import union as ev
+from trunkline.events.commands import Answer, Command, SetOption
+from trunkline.events.record import Json, describe
+from trunkline.sessions.line_engine import LineEngine
+from trunkline_events import wire
+
+
+class EventsEngine(LineEngine):
+    program = "events"
+    how_to_install = 'Name the program with --engine-command "CMD".'
+    has_default_command = False
+    can_resume = False
+
+    @classmethod
+    def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
+        return None
+
+    async def start(self) -> None:
+        context = self.context
+        self.spawn(
+            context.argv, {**context.env, **wire.engines_variables(context.session_id, context.endpoint)}
+        )
+        for option_id in context.chosen:
+            self.apply_option(option_id)
+
+    def send(self, command: Command) -> None:
+        self.write(command.to_wire())
+
+    def apply_option(self, option_id: str) -> bool:
+        self.send(SetOption(id=option_id, value=self.context.chosen[option_id]))
+        return True
+
+    def receive(self, message: Any) -> None:
+        try:
+            event = wire.read_event(message, self.program)
+        except ValidationError as error:
+            text = f"The engine's {message['type']} is not valid: {describe(error)}."
+            self.context.emit(ev.Notice(level="warning", code="bad_event", text=text))
+            if stand_in := self.stand_in_for(message, text):
+                self.receive(stand_in)
+            return
+        if isinstance(event, ev.WiringManifest):
+            self.capabilities = tuple(event.manifest.engine.capabilities)
+            self.context.emit(ev.SessionInfo(session_id=self.context.session_id))
+        self.context.emit(event)
+
+    def stand_in_for(self, outline: Json, reason: str) -> Json | None:
+        match outline:
+            case {"type": "done"}:
+                return ev.failed("bad_event", reason).to_wire()
+            case {"type": "permission_request" | "question", "requestId": str(request_id)}:
+                self.send(Answer(request_id=request_id))
+        return None

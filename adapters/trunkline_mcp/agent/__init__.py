@@ -1,0 +1,1 @@
+"""An engine as the MCP tool `agent`."""

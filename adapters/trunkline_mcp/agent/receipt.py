@@ -1,0 +1,160 @@
+"""What a run came to, worked out from its events and never from its prose. No I/O."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from trunkline.events import union as ev
+from trunkline.events.failure import CUT_OFF, Delivered, Failure, FailureKind
+from trunkline.events.parts import RunError, RunResult, RunStatus
+from trunkline.events.record import Record
+from trunkline.events.roster import RosterDelta
+from trunkline.text import one_line
+from trunkline.wire import codec
+
+_MOST_CALLS = 50
+_SUMMARY_CHARS = 120
+_COMMAND_CHARS = 1000
+_CHANGING = ("edit", "delete", "move")
+_CUT_OFF = "The run ended before this call reported a result, so it may have run. Check its effects."
+
+
+class Evidence(Record):
+    call_id: str
+    tool: str
+    summary: str
+    status: Literal["ok", "error", "failed", "refused"]
+    failure: Failure | None = None
+
+
+class RanCommand(Record):
+    call_id: str
+    command: str
+    exit_code: int | None = None
+
+
+class Doubt(Record):
+    call_id: str
+    tool: str
+    summary: str
+    kind: FailureKind | None = None
+    delivered: Delivered
+    advice: str
+
+
+class Receipt(Record):
+    status: RunStatus
+    conclusion: str
+    session: str
+    evidence: list[Evidence]
+    changed_files: list[str]
+    commands: list[RanCommand]
+    uncertainty: list[Doubt]
+    error: RunError | None = None
+    tool_changes: list[RosterDelta] | None = None
+    omitted: dict[str, int] | None = None
+
+
+class Tally:
+    """Follows a session. Doubts stay until a receipt has told of them."""
+
+    def __init__(self, history: Iterable[ev.Event]) -> None:
+        self._doubts: list[Doubt] = []
+        self._deltas: list[RosterDelta] = []
+        self._open: dict[str, ev.ToolStart] = {}
+        self.begin()
+        for event in history:
+            self.add(event)
+            if isinstance(event, ev.Done) and _had_receipt(event.result):
+                self._doubts = []
+        self._deltas = []
+
+    def begin(self) -> None:
+        self._conclusion = ""
+        self._evidence: list[Evidence] = []
+        self._commands: list[RanCommand] = []
+        self._files: dict[str, None] = {}
+
+    def add(self, event: ev.Event) -> None:
+        match event:
+            case ev.TextEnd(parent_tool_call_id=None):
+                self._conclusion = event.content
+            case ev.ToolStart():
+                self._open[event.tool_call_id] = event
+            case ev.ToolEnd():
+                self._add_call(self._open.pop(event.tool_call_id), event)
+            case ev.ToolRosterDelta():
+                self._deltas = [
+                    *self._deltas[1 - _MOST_CALLS :],
+                    RosterDelta.from_wire(event.delta.summary()),
+                ]
+
+    def receipt(self, session_id: str, result: RunResult) -> Receipt:
+        # Failures are the last to be left out, and the latest calls come next.
+        ranked = sorted(self._evidence, key=lambda call: call.failure is not None)
+        kept = {call.call_id for call in ranked[-_MOST_CALLS:]}
+        counts = {"evidence": len(self._evidence), "commands": len(self._commands)}
+        receipt = Receipt(
+            status=result.status,
+            conclusion=result.answer or self._conclusion,
+            session=session_id,
+            evidence=[call for call in self._evidence if call.call_id in kept],
+            changed_files=list(self._files),
+            commands=self._commands[-_MOST_CALLS:],
+            uncertainty=self._doubts,
+            error=result.error,
+            tool_changes=self._deltas or None,
+            omitted={key: it - _MOST_CALLS for key, it in counts.items() if it > _MOST_CALLS} or None,
+        )
+        self._doubts, self._deltas = [], []
+        return receipt
+
+    def _add_call(self, start: ev.ToolStart, end: ev.ToolEnd) -> None:
+        is_refused = end.gate is not None and end.gate.disposition == "denied"
+        call = Evidence(
+            call_id=start.tool_call_id,
+            tool=start.tool_name,
+            summary=summary_of(start),
+            status="failed"
+            if end.failure
+            else "refused"
+            if is_refused
+            else "error"
+            if end.is_error
+            else "ok",
+            failure=end.failure,
+        )
+        self._evidence.append(call)
+        if doubt := _doubt(call, end):
+            self._doubts.append(doubt)
+        if start.kind == "execute" and not is_refused and end.delivered != "no":
+            command = one_line(_command_of(start), _COMMAND_CHARS)
+            self._commands.append(RanCommand(call_id=call.call_id, command=command, exit_code=end.exit_code))
+        if not end.is_error:
+            places = (end.locations or start.locations) if start.kind in _CHANGING else None
+            for changed in (end.diffs or start.diffs) or places or ():
+                self._files[changed.path] = None
+
+
+def summary_of(start: ev.ToolStart) -> str:
+    return one_line(start.label or codec.to_text(start.args), _SUMMARY_CHARS)
+
+
+def _had_receipt(result: RunResult) -> bool:
+    return result.status != "cancelled" and not (result.error and result.error.code == "gateway_died")
+
+
+def _doubt(call: Evidence, end: ev.ToolEnd) -> Doubt | None:
+    doubt = Doubt(
+        call_id=call.call_id, tool=call.tool, summary=call.summary, delivered="unknown", advice=_CUT_OFF
+    )
+    if failure := end.failure:
+        doubt.kind, doubt.delivered, doubt.advice = failure.kind, failure.delivered, failure.verdict()
+        return doubt if failure.leaves_doubt else None
+    return doubt if end.error_code == CUT_OFF or end.delivered == "unknown" else None
+
+
+def _command_of(start: ev.ToolStart) -> str:
+    match start.args:
+        case {"command": str(command)} | {"cmd": str(command)} | {"source": str(command)}:
+            return command
+    return start.label or codec.to_text(start.args)

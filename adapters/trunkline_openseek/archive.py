@@ -13,7 +13,8 @@ from trunkline.sessions.engine import EngineError
 from trunkline.text import one_line
 from trunkline.wire.lines import LineSplitter
 from trunkline_openseek import history
-from trunkline_openseek.session_log import log_path, parse, session_root
+from trunkline_openseek.log_file import is_session_id, log_path
+from trunkline_openseek.session_log import parse, session_root
 
 _SUBAGENT = re.compile(r"-sr-\d+\Z")
 _CHUNK_BYTES = 64 * 1024
@@ -81,7 +82,7 @@ class OpenseekArchive(Archive):
 
 
 def _find(root: Path, session_id: str) -> Path | None:
-    if session_id in ("", ".", "..") or {"/", "\\"} & set(session_id) or _SUBAGENT.search(session_id):
+    if not is_session_id(session_id) or _SUBAGENT.search(session_id):
         return None
     path = log_path(root, session_id)
     return path if os.path.isfile(path) else None

@@ -1,7 +1,7 @@
 """Joins the calls in the session log to the results on stdout. No I/O.
 
 openseek logs all of a step's calls and then runs them in order, so the first one without a result is the one
-that is running.
+that is running. A gateway logs each call as it starts, with its card.
 """
 
 from collections import deque
@@ -10,9 +10,10 @@ from itertools import takewhile
 from typing import assert_never
 
 from trunkline.events import union as ev
+from trunkline.events.failure import Failure
 from trunkline.events.parts import ALLOW_ONCE, REJECT, TaskUsage
 from trunkline.sessions.workspace import Workspace
-from trunkline_openseek import builtin_tools, wire
+from trunkline_openseek import builtin_tools, keys, wire
 from trunkline_openseek.session_log import LoggedCall, LogItem, TurnEnded
 
 HUB_SERVER = "hub"
@@ -28,6 +29,7 @@ class Calls:
         self._claim_hub_call = claim_hub_call
         self._asks_user = asks_user
         self._logged: deque[LogItem] = deque()
+        self._gateways_calls: set[str] = set()
         self._subrun_parents: dict[str, str | None] = {}
 
     @property
@@ -40,13 +42,17 @@ class Calls:
 
     def add_logged(self, items: Iterable[LogItem]) -> None:
         # `finish` never gets a result: its answer comes with the turn's ending.
-        self._logged.extend(item for item in items if isinstance(item, TurnEnded) or item.name != "finish")
+        self._logged.extend(
+            it for it in items if isinstance(it, TurnEnded) or it.name != "finish" or it.card is not None
+        )
 
     def start_next(self) -> list[ev.Event]:
         """To be called only when stdout has been read up to the step that made the call."""
         call = self.next_call
         if call is None or call is self.running:
             return []
+        if call.card is not None:
+            return self._start_gateways_calls(call.id)
         self.running = call
         return [self._start(call)] if _has_card(call) else []
 
@@ -55,17 +61,23 @@ class Calls:
         while self._logged and not isinstance(self._logged.popleft(), TurnEnded):
             pass
         self.running = None
+        self._gateways_calls.clear()
 
     def translate(self, line: wire.CallLine) -> list[ev.Event]:
         match line:
             case wire.ToolResult():
                 end = _end(line, line.content, is_error=line.is_error)
-                return self._finish(end, line.brief)
+                if failure := keys.unpack(Failure, line.failure):
+                    end.failure, end.error_code, end.delivered = failure, failure.kind, failure.delivered
+                started = self._start_gateways_calls(line.tool_call_id)
+                return [*started, *self._finish(keys.with_card(end, line.card), line.brief)]
             case wire.ToolCallDecodeError():
                 end = _end(line, f"The arguments are not JSON: {line.error}", is_error=True)
                 return self._finish(end, None)
             case wire.ApprovalRequested():
-                return [*self.start_next(), *self._ask(line)]
+                if line.card is None:
+                    return [*self.start_next(), *self._ask(line)]
+                return [*self._start_gateways_calls(line.card.get("toolCallId")), *self._ask(line)]
             case wire.ApprovalResolved():
                 resolved = ev.PermissionResolved(request_id=line.id, outcome="rejected")
                 if line.outcome.startswith("allowed") or line.outcome == "cancelled":
@@ -90,6 +102,19 @@ class Calls:
     def _start(self, call: LoggedCall) -> ev.ToolStart:
         return builtin_tools.start(call, self._workspace)
 
+    def _start_gateways_calls(self, last_id: object) -> list[ev.Event]:
+        """No further than that call: the text before a later one may not have been read yet."""
+        calls = self._this_turns_calls()
+        count = next((place + 1 for place, call in enumerate(calls) if call.id == last_id), 0)
+        started: list[ev.Event] = []
+        for call in calls[:count]:
+            if call.card is not None:
+                self._logged.remove(call)
+                self._gateways_calls.add(call.id)
+                start = ev.ToolStart(tool_call_id=call.id, tool_name=call.name, args=call.arguments)
+                started.append(keys.with_card(start, call.card))
+        return started
+
     def _card_of(self, tool: str) -> str | None:
         return self.open_card if self.running and self.running.name == tool else None
 
@@ -103,9 +128,14 @@ class Calls:
             detail="\n\n".join(filter(None, [line.detail, line.body])),
             options=[ALLOW_ONCE, REJECT],
         )
-        return [request]
+        if line.card is not None:
+            request.tool_call_id, request.title, request.detail = None, line.detail, line.body
+        return [keys.with_card(request, line.card)]
 
     def _finish(self, end: ev.ToolEnd, brief: str | None) -> list[ev.Event]:
+        if end.tool_call_id in self._gateways_calls:
+            self._gateways_calls.remove(end.tool_call_id)
+            return [end]
         call = self._take(end.tool_call_id)
         was_shown = call is not None and call is self.running and _has_card(call)
         self.running = None if call else self.running
@@ -134,11 +164,15 @@ class Calls:
         return events
 
     def _take(self, call_id: str) -> LoggedCall | None:
-        for place, item in enumerate(takewhile(lambda item: isinstance(item, LoggedCall), self._logged)):
-            if isinstance(item, LoggedCall) and item.id == call_id:
+        for place, call in enumerate(self._this_turns_calls()):
+            if call.id == call_id:
                 del self._logged[place]
-                return item
+                return call
         return None
+
+    def _this_turns_calls(self) -> list[LoggedCall]:
+        items = takewhile(lambda item: isinstance(item, LoggedCall), self._logged)
+        return [item for item in items if isinstance(item, LoggedCall)]
 
 
 def _has_card(call: LoggedCall) -> bool:

@@ -17,6 +17,7 @@ from trunkline_openseek import wire
 from trunkline_openseek.archive import OpenseekArchive
 from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import HUB_PREFIX, HUB_SERVER, Calls
+from trunkline_openseek.keys import HUB_KEY
 from trunkline_openseek.options import KEY_VARIABLES, Settings
 from trunkline_openseek.session_log import SessionLog, session_root
 from trunkline_openseek.translate import Translator
@@ -135,7 +136,8 @@ class OpenseekEngine(LineEngine):
             if isinstance(line, wire.CallLine | wire.Ending):
                 self._calls.add_logged(self._log.read_new())
             self._emit_all(self._translator.translate(line))
-            if isinstance(line, wire.Usage):  # The step's calls reach the log just after this line.
+            # openseek logs a step's calls just after its usage, and a gateway logs each as it starts.
+            if isinstance(line, wire.Usage | wire.AgentStep | wire.ToolResult):
                 self._poll_log_soon()
             elif isinstance(line, wire.Ending):
                 self._wait_for_goal(_GOAL_WAIT_SEC)
@@ -188,7 +190,9 @@ class OpenseekEngine(LineEngine):
         context = self.context
         if clashes := [flag for flag in _OUR_FLAGS if flag_value(context.argv, flag) is not None]:
             raise EngineError(f"Trunkline sets openseek's {clashes[0]} itself. Remove it from the arguments.")
-        servers = {HUB_SERVER: {"command": context.endpoint.command, "args": context.endpoint.args}}
+        servers = {
+            HUB_SERVER: {"command": context.endpoint.command, "args": context.endpoint.args, HUB_KEY: True}
+        }
         mcp_config = context.folder / "mcp.json"
         mcp_config.write_bytes(codec.encode({"mcpServers": servers}))
         argv = [word for word in self._settings.argv if word != "--no-session"]

@@ -14,7 +14,9 @@ from trunkline_openseek import reports, wire
 from trunkline_openseek.calls import Calls
 from trunkline_openseek.session_log import calls_in
 
-_GOAL_PROMPT = "Continue working toward the standing goal."
+GOAL_PROMPT = "Continue working toward the standing goal."
+CONTEXT_CEILING = "[context ceiling]"
+OUT_OF_STEPS = "max steps exhausted"
 _UNFINISHED = "openseek's log ends before this turn does."
 
 
@@ -28,12 +30,16 @@ def replay(items: Iterable[object], cwd: Path, max_nesting: int) -> list[ev.Even
 
 def prompt_of(content: object) -> Prompt:
     """What the user wrote and attached."""
+    return Prompt(text=unprefixed(_text(content)), attachments=images_in(content))
+
+
+def images_in(content: object) -> list[Image] | None:
     images = []
     for part in content if isinstance(content, list) else ():
         match part:
             case {"type": "image", "media_type": str(media_type), "data": str(data)}:
                 images.append(Image(media_type=media_type, data=data))
-    return Prompt(text=unprefixed(_text(content)), attachments=images or None)
+    return images or None
 
 
 class _History:
@@ -68,7 +74,7 @@ class _History:
 
     def _user(self, content: object) -> None:
         prompt = prompt_of(content)
-        is_goals = prompt.text.startswith(_GOAL_PROMPT)
+        is_goals = prompt.text.startswith(GOAL_PROMPT)
         # A steer is stored like a prompt, and a killed turn has no ending. But a steer never
         # comes while a call waits for its result, and never has a note.
         if self._in_run and not (is_goals or self._calls.next_call or prompt.text != _text(content)):
@@ -120,9 +126,9 @@ def _goal_line(notice: str) -> wire.GoalLine | None:
 def _ending(terminal: Json) -> wire.Ending:
     kind, message = terminal.get("kind"), _text(terminal.get("message"))
     if terminal.get("verbatim") is not True:  # Older builds spell two endings in the message.
-        if kind == "finished" and message.startswith("[context ceiling]"):
+        if kind == "finished" and message.startswith(CONTEXT_CEILING):
             kind = "context_yield"
-        elif kind == "failed" and message == "max steps exhausted":
+        elif kind == "failed" and message == OUT_OF_STEPS:
             kind = "max_steps_exhausted"
     match kind:
         case "finished":

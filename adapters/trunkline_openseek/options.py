@@ -58,13 +58,13 @@ class Settings:
         return _LIKE.get(model, model)
 
     def _value(self, name: str) -> str:
-        return flag_value(self.argv, f"--{name}") or self.env.get(_variable(name)) or _DEFAULT
+        return flag_value(self.argv, f"--{name}") or self.env.get(variable_of(name)) or _DEFAULT
 
     def _drop(self, name: str) -> None:
         flag = f"--{name}"
         pairs = zip(["", *self.argv], self.argv, strict=False)
         self.argv = [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
-        self.env.pop(_variable(name), None)
+        self.env.pop(variable_of(name), None)
 
     def _option(self, option_id: str, name: str, category: str, names: Mapping[str, str]) -> Option:
         value = self._value(option_id)
@@ -74,5 +74,5 @@ class Settings:
         return Option(id=option_id, name=name, category=category, value=value, choices=choices)
 
 
-def _variable(name: str) -> str:
+def variable_of(name: str) -> str:
     return f"OPENSEEK_{name.upper().replace('-', '_')}"

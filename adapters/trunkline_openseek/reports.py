@@ -5,10 +5,13 @@ from typing import assert_never
 from trunkline.events import union as ev
 from trunkline.events.failure import FailureKind
 from trunkline.events.parts import UNKNOWN_USAGE, RunResult, TaskUsage, Usage
-from trunkline_openseek import wire
+from trunkline.events.roster import RosterDelta
+from trunkline_openseek import keys, wire
 
 
 def ending(line: wire.Ending) -> ev.Done:
+    if isinstance(relayed := keys.unpack_event(line.relayed), ev.Done):
+        return ev.Done(result=relayed.result)
     match line:
         case wire.AgentFinished():
             return ev.Done(result=RunResult(status="completed", answer=line.answer))
@@ -86,7 +89,10 @@ def compaction_ending(line: wire.CompactionFinished | wire.CompactionFailed) -> 
 def mcp(line: wire.McpLine) -> ev.Event:
     """The engine's one server is the session's hub, so these are about its way to all the tools."""
     match line:
-        case wire.McpToolsRegistered() | wire.McpStatus():
+        case wire.McpToolsRegistered():
+            delta = keys.unpack(RosterDelta, line.delta)
+            return ev.ToolRosterDelta(delta=delta) if delta else _as_is(line)
+        case wire.McpStatus():
             return _as_is(line)
         case wire.McpConfigIgnored():
             return _warning(line, f"openseek ignored its MCP settings, so it has no MCP tools: {line.reason}")

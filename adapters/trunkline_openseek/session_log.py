@@ -11,6 +11,8 @@ from trunkline.sessions.line_engine import flag_value
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import LineSplitter
+from trunkline_openseek.keys import CARD_KEY
+from trunkline_openseek.log_file import log_path
 
 
 @dataclass
@@ -22,6 +24,8 @@ class LoggedCall:
     arguments: Any
     has_run: bool = False
     """Its result is in the log, which can be far ahead of what has been read from stdout."""
+    card: Json | None = None
+    """Set if a gateway logged it. Such a call has started already, perhaps beside others."""
 
 
 class TurnEnded:
@@ -35,10 +39,6 @@ def session_root(argv: list[str], env: Mapping[str, str], cwd: Path) -> Path | N
     """None if the user wants no sessions kept."""
     root = flag_value(argv, "--session-root") or env.get("OPENSEEK_SESSION_ROOT")
     return None if not root and "--no-session" in argv else cwd / (root or ".openseek")
-
-
-def log_path(root: Path, session_id: str) -> Path:
-    return root / "sessions" / session_id / f"openseek_session-{session_id}.jsonl"
 
 
 def parse(text: bytes, max_nesting: int) -> Any:
@@ -55,6 +55,7 @@ def calls_in(step: int, assistant: Json, max_nesting: int) -> list[LoggedCall]:
             case {"id": str(call_id), "name": str(name), "arguments": str(text)}:
                 arguments = parse(text.encode(errors="replace"), max_nesting)
                 found.append(LoggedCall(step, call_id, name, text if arguments is None else arguments))
+                found[-1].card = card if isinstance(card := call.get(CARD_KEY), dict) else None
     return found
 
 

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from trunkline.events import union as ev
 from trunkline.sessions.steers import Steers
-from trunkline_openseek import reports, wire
+from trunkline_openseek import keys, reports, wire
 from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import Calls
 
@@ -33,6 +33,8 @@ class Translator:
         return [done] if done else []
 
     def translate(self, line: wire.AnyLine) -> list[ev.Event]:
+        if not isinstance(line, wire.Ending) and (relayed := keys.unpack_event(line.relayed)):
+            return [relayed]
         if isinstance(line, wire.StepLine):
             return self._step(line)
         if isinstance(line, wire.CallLine):

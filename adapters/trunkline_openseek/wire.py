@@ -1,13 +1,20 @@
-"""The lines that `openseek serve` prints, read by the rules of upstream's own reader.
+"""The lines that `openseek serve` prints, read and written by the rules of upstream's own reader.
 
 A class's name in snake case is its `event`. A required field that is missing or mistyped rejects the line,
-a mistyped optional field reads as absent, and other keys are ignored.
+a mistyped optional field reads as absent, and other keys are ignored. A field that is excluded from dumps is
+written only when it has a value.
 """
 
+from functools import cache
 from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_snake
+
+from trunkline.events.failure import FAILURE_KEY
+from trunkline.events.record import Json
+from trunkline.events.roster import ROSTER_KEY
+from trunkline_openseek.keys import CARD_KEY, EVENT_KEY
 
 
 def _whole(value: object) -> object:
@@ -23,11 +30,14 @@ def text_of(content: object) -> object:
 
 Int = Annotated[int, Field(ge=-(2**31), lt=2**31), BeforeValidator(_whole)]
 MaybeText = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
+MaybeJson = Annotated[Json | None, BeforeValidator(lambda value: value if isinstance(value, dict) else None)]
 Content = Annotated[str, BeforeValidator(text_of)]
 
 
 class Line(BaseModel):
-    model_config = ConfigDict(strict=True, defer_build=True)
+    model_config = ConfigDict(strict=True, defer_build=True, validate_by_name=True)
+
+    relayed: Annotated[MaybeJson, Field(alias=EVENT_KEY, exclude=True)] = None
 
 
 class _WithContent(Line):
@@ -125,6 +135,8 @@ class ToolResult(_WithContent):
     tool_name: str
     is_error: bool
     brief: MaybeText = None
+    failure: Annotated[MaybeJson, Field(alias=FAILURE_KEY, exclude=True)] = None
+    card: Annotated[MaybeJson, Field(alias=CARD_KEY, exclude=True)] = None
 
 
 class ToolCallDecodeError(_WithError):
@@ -137,6 +149,7 @@ class ApprovalRequested(Line):
     tool_name: str
     detail: str
     body: MaybeText = None
+    card: Annotated[MaybeJson, Field(alias=CARD_KEY, exclude=True)] = None
 
 
 class ApprovalResolved(Line):
@@ -165,13 +178,16 @@ CallLine = (
 # Steers and commands
 
 
-class SteerApplied(Line):
+class _Steer(Line):
+    content: Content
+    submission_id: Annotated[MaybeText, Field(exclude=True)] = None
+
+
+class SteerApplied(_Steer):
     kind: Annotated[str, BeforeValidator(lambda kind: kind if isinstance(kind, str) else "prompt")] = "prompt"
-    content: Content
 
 
-class SteerDropped(Line):
-    content: Content
+class SteerDropped(_Steer): ...
 
 
 class CommandError(_WithError): ...
@@ -250,6 +266,7 @@ class McpToolsRegistered(Line):
     servers: Int
     tools: Int
     names: list[str]
+    delta: Annotated[MaybeJson, Field(alias=ROSTER_KEY, exclude=True)] = None
 
 
 class McpConfigIgnored(_WithReason): ...
@@ -405,12 +422,24 @@ def name_of(line: Line) -> str:
     return to_snake(type(line).__name__)
 
 
+def write(line: Line) -> Json:
+    name, optional_keys = _outline(type(line))
+    given = {key: value for field, key in optional_keys if (value := getattr(line, field)) is not None}
+    return {"event": name, **line.model_dump(by_alias=True), **given}
+
+
+@cache
+def _outline(model: type[Line]) -> tuple[str, list[tuple[str, str]]]:
+    fields = model.model_fields.items()
+    return to_snake(model.__name__), [(name, it.alias or name) for name, it in fields if it.exclude]
+
+
 def read(message: object) -> AnyLine | None:
     """None for a line that upstream's reader would skip."""
     name = message.get("event") if isinstance(message, dict) else None
     if not isinstance(name, str) or name not in MODELS:
         return None
     try:
-        return MODELS[name].model_validate(message)
+        return MODELS[name].model_validate(message, by_name=False)
     except ValidationError:
         return None

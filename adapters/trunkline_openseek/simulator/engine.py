@@ -1,6 +1,7 @@
 """The state that outlives a turn, and the changes to it that both turns and idle commands make."""
 
-from .commands import Command
+from trunkline_openseek.commands import Command
+
 from .events import Events
 from .goal import Goal
 from .jsonl import Json

@@ -1,7 +1,7 @@
 """The standing goal and its budget of unprompted turns."""
 
-from .commands import Command
-from .content import text_of
+from trunkline_openseek.commands import Command
+
 from .events import Events
 from .jsonl import Json
 from .session import Session
@@ -29,7 +29,7 @@ class Goal:
 
     def update(self, command: Command) -> str:
         """Set or clear the goal, and return the notice that tells the model."""
-        text = text_of(command.content)
+        text = command.text
         notice = f"[goal]\n{text}" if text else "[goal cleared]"
         self._change(notice, "goal_updated", goal=text or None)
         self.auto, self._turns_left = command.auto, AUTO_TURNS

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from trunkline_openseek.log_file import is_session_id, log_path
+
 HELP = """\
 Usage: python -m trunkline_openseek.simulator [flags] serve [openseek's flags]
 
@@ -114,7 +116,7 @@ def parse_options(arguments: list[str]) -> Options:
 
     workspace = Path(flags.text("dir", ".")).absolute()
     session_id = _session_id(flags)
-    directory = workspace / flags.text("session-root", ".openseek") / "sessions" / session_id
+    root = workspace / flags.text("session-root", ".openseek")
     logged = session_id and "no-log" not in own
     configs = flags.get("mcp-config", []) if generation == "C" else [flags.text("mcp-config")]
     prompt_files = [flags.text("system-prompt-file"), flags.text("system-prompt-addendum-file")]
@@ -125,7 +127,7 @@ def parse_options(arguments: list[str]) -> Options:
         model_log=own.text("model-log"),
         workspace=workspace,
         session_id=session_id,
-        log_path=directory / f"openseek_session-{session_id}.jsonl" if logged else None,
+        log_path=log_path(root, session_id) if logged else None,
         system_prompt_files=[path for path in prompt_files if path],
         mcp_configs=[path for path in configs if path],
         approval=LATE_POLICIES.get(policy, policy),
@@ -178,6 +180,6 @@ def _session_id(flags: Flags) -> str:
     session_id = flags.text("session")
     if "session" in flags and "no-session" in flags:
         raise FatalError("--no-session contradicts --session; pick one behavior")
-    if "session" in flags and (session_id in ("", ".", "..") or "/" in session_id or "\\" in session_id):
+    if "session" in flags and not is_session_id(session_id):
         raise FatalError(f"invalid session id: {session_id}")
     return session_id

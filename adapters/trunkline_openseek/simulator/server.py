@@ -6,13 +6,13 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from .commands import Command, CommandError, decode_command
-from .content import text_of
+from trunkline_openseek.commands import GENERATIONS, Command, CommandError, accept_command
+from trunkline_openseek.log_file import StorageError
+
 from .engine import Engine
 from .jsonl import LINE_LIMIT, loads
 from .model import ModelError
 from .options import FatalError, Options
-from .session import StorageError
 from .turn import Turn
 
 GOAL_PROMPT = "Continue working toward the standing goal."
@@ -55,7 +55,7 @@ class Server:
                 self._emit("command_error", error=f"command stream: {error}")
                 return
             try:
-                self._accept(decode_command(raw, self._engine.options.generation))
+                self._accept(accept_command(raw, GENERATIONS[self._engine.options.generation]))
             except CommandError as error:
                 self._emit("command_error", error=str(error))
             # Lets new work begin, so that the next command finds it running.
@@ -76,7 +76,7 @@ class Server:
             case "job_stop":
                 self._emit("job_stop_result", **command.ids, outcome="not_found")
             case "steer" if self._in_turn or any(work.name == "prompt" for work in self._queue):
-                if isinstance(command.content, list) or command.content.strip():
+                if not command.is_blank:
                     engine.inbox.append(command)
             case "steer" if command.steer_kind == "prompt":
                 self._apply_outside_turn(command)
@@ -104,7 +104,7 @@ class Server:
 
     async def _run_turns(self, prompt: Command) -> None:
         goal = self._engine.goal
-        ending = await self._run_turn(prompt, text_of(prompt.content))
+        ending = await self._run_turn(prompt, prompt.text)
         while ending in ("agent_finished", "context_yield"):
             if self._queue or self._input_ended or not goal.claim_turn():
                 return

@@ -4,7 +4,8 @@ import asyncio
 import itertools
 from typing import NamedTuple
 
-from .commands import Command
+from trunkline_openseek.commands import Command
+
 from .engine import Engine
 from .jsonl import Json, loads
 from .model import ModelError, write_raw

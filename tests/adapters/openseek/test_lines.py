@@ -12,7 +12,8 @@ from trunkline.wire.limits import Limits
 from trunkline_openseek import builtin_tools, wire
 from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import Calls
-from trunkline_openseek.session_log import SessionLog, log_path
+from trunkline_openseek.log_file import log_path
+from trunkline_openseek.session_log import SessionLog
 from trunkline_openseek.translate import Translator
 
 SPAN = {"from_sequence": 1, "to_sequence": 9}

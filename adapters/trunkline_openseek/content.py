@@ -2,10 +2,10 @@
 
 import base64
 import re
+from typing import Any
 
-from .jsonl import Json
-
-Content = str | list[Json]
+Part = dict[str, Any]
+Content = str | list[Part]
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -31,14 +31,14 @@ def decode_content(value: object) -> Content:
     return parts if any(part["type"] == "image" for part in parts) else text_of(parts)
 
 
-def image_from_url(url: str) -> Json:
+def image_from_url(url: str) -> Part:
     media_type, _, data = url.partition(";base64,")
     if not media_type.startswith("data:"):
         raise ValueError("expected a data URL")
     return {"type": "image", "media_type": media_type.removeprefix("data:"), "data": data}
 
 
-def _decode_part(part: object) -> Json:
+def _decode_part(part: object) -> Part:
     match part:
         case {"type": "text", "text": str(text)}:
             return {"type": "text", "text": text}

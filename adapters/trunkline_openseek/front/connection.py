@@ -1,0 +1,151 @@
+"""Serves one client on stdio."""
+
+import asyncio
+from contextlib import ExitStack
+
+import anyio
+
+from trunkline.app import Gateway
+from trunkline.cli.hosting import host, on_stop_signal
+from trunkline.events import union as ev
+from trunkline.store.errors import StoreError
+from trunkline.store.redaction import REDACTOR
+from trunkline.wire import codec
+from trunkline.wire.limits import Limits
+from trunkline.wire.lines import Oversized
+from trunkline.wire.pipes import LineWriter, read_lines
+from trunkline.wire.stdio import claim_stdio
+from trunkline_openseek import wire
+from trunkline_openseek.commands import CommandError, Dialect, accept_command
+from trunkline_openseek.front.launch import Flags
+from trunkline_openseek.front.opening import Opened, open_session
+from trunkline_openseek.front.output import Item
+from trunkline_openseek.front.scheduler import Scheduler
+from trunkline_openseek.front.syntax import explain_syntax_error
+from trunkline_openseek.front.translate import Transcriber
+from trunkline_openseek.log_file import StorageError
+
+_GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record")
+_EVERY_GENERATION = Dialect()
+_LAST_WORDS_SEC = 2
+_MOST_LINES_WHILE_FULL = 1024
+
+
+def serve_stdio(flags: Flags) -> None:
+    async def serve(gateway: Gateway) -> None:
+        with claim_stdio() as (incoming, outgoing), anyio.CancelScope() as scope:
+            on_stop_signal(scope.cancel)
+            writer = LineWriter(outgoing, lambda: connection.stop())
+            try:
+                connection = _Connection(
+                    await open_session(gateway, flags, last), writer, gateway.limits, scope
+                )
+                on_stop_signal(connection.stop)
+                await connection.serve(incoming)
+            finally:
+                writer.flush()
+                writer.close()
+
+    with ExitStack() as last:
+        host({name: flags[name] for name in _GATEWAYS_FLAGS}, serve)
+
+
+class _Connection:
+    def __init__(self, opened: Opened, writer: LineWriter, limits: Limits, scope: anyio.CancelScope) -> None:
+        self._session = opened.session
+        self._log = opened.log
+        self._writer = writer
+        self._limits = limits
+        self._scope = scope
+        self._log_has_failed = False
+        self._takes_input = True
+        self._was_stopped = False
+        self._lines_while_full = 0
+        self._resuming: asyncio.Task[None] | None = None
+        transcriber = Transcriber(self._give, self._log.last_sequence if self._log else 0)
+        self._scheduler = Scheduler(self._session.send, transcriber, opened.policy, limits.max_queued_prompts)
+        transcriber.put([*opened.first_lines])
+
+    async def serve(self, incoming: int) -> None:
+        batches = self._session.events()
+        await self._relay(await anext(batches))  # What start-up has to say comes before any answer.
+        self._reader = read_lines(incoming, self._limits.max_message_bytes, self._receive, self._end_input)
+        try:
+            async for batch in batches:
+                await self._relay(batch)
+        finally:
+            self._reader.close()
+        await self._writer.emptied()
+        if not (self._was_stopped or self._scheduler.is_finished):
+            raise StoreError("The session has ended. Start the engine again.")
+
+    def stop(self) -> None:
+        """The turn still gets its ending, unless the client has stopped reading."""
+        self._was_stopped, self._takes_input = True, False
+        self._scheduler.abandon_queue()
+        self._session.close()
+        self._scope.deadline = min(self._scope.deadline, anyio.current_time() + _LAST_WORDS_SEC)
+
+    async def _relay(self, batch: list[ev.Event]) -> None:
+        for event in batch:
+            if event.type == "tool_start":
+                # Whoever finds a call in the log may rely on having been sent all the text before it.
+                self._writer.flush()
+                await self._writer.emptied()
+            if not self._scheduler.is_finished:
+                self._scheduler.observe(event)
+        self._close_if_finished()
+        await self._writer.room()
+
+    def _receive(self, line: bytes | Oversized) -> None:
+        try:
+            if self._takes_input:
+                self._obey(line)
+        except (CommandError, codec.TooDeep) as error:
+            self._give(wire.CommandError(error=str(error)))
+        # Answers pile up only if the client writes and does not read. One that is merely behind can cancel.
+        self._lines_while_full = self._lines_while_full + 1 if self._writer.is_full else 0
+        if self._lines_while_full > _MOST_LINES_WHILE_FULL and not self._reader.paused:
+            self._reader.pause()
+            self._resuming = asyncio.create_task(self._resume_with_room())
+
+    async def _resume_with_room(self) -> None:
+        await self._writer.room()
+        self._reader.resume()
+
+    def _obey(self, line: bytes | Oversized) -> None:
+        if isinstance(line, Oversized):
+            raise CommandError(line.explain())
+        if not line.strip():
+            return
+        try:
+            raw = codec.decode(line, self._limits.max_nesting)
+        except codec.TooDeep:
+            raise
+        except codec.Malformed:
+            self._end_input()
+            raise CommandError(
+                f"command stream: {explain_syntax_error(line.decode(errors='replace'))}"
+            ) from None
+        self._scheduler.accept(accept_command(raw, _EVERY_GENERATION))
+
+    def _end_input(self) -> None:
+        self._takes_input = False
+        self._scheduler.end_input()
+        self._close_if_finished()
+
+    def _close_if_finished(self) -> None:
+        if self._scheduler.is_finished:
+            self._session.close()
+
+    def _give(self, piece: wire.Line | Item) -> None:
+        if not isinstance(piece, Item):
+            self._writer.write(codec.encode(wire.write(piece)))
+        elif self._log:
+            try:
+                self._log.append(piece.kind, REDACTOR.value(piece.payload))
+                self._log_has_failed = False
+            except StorageError as error:
+                if not self._log_has_failed:
+                    self._give(wire.SessionError(error=f"The session's log is not being kept: {error}"))
+                self._log_has_failed = True

@@ -1,0 +1,59 @@
+"""`sessions list` and `sessions show`."""
+
+import sys
+import time
+
+from trunkline.app import Gateway
+from trunkline.cli.hosting import host
+from trunkline.config.model import ConfigError
+from trunkline.sessions.engine import EngineError
+from trunkline.text import inert, one_line
+from trunkline.wire import codec
+from trunkline_openseek.archive import OpenseekArchive
+from trunkline_openseek.front.launch import Flags, check_session_id, take_place
+from trunkline_openseek.log_file import LogFile, StorageError, log_path
+
+_LABEL_CHARS = 60
+
+
+def print_list(flags: Flags, *, as_json: bool) -> None:
+    async def work(gateway: Gateway) -> None:
+        workspace, root = take_place(flags)
+        try:
+            found = await OpenseekArchive(["--session-root", str(root)], {}, gateway.limits).sessions(
+                workspace
+            )
+        except EngineError as error:
+            raise ConfigError(str(error)) from None
+        if as_json:
+            times = {it.id: it.updated and int(it.updated * 1000) for it in found}
+            _print_json(
+                [{"id": it.id, "title": it.title or "", "updated_at_ms": times[it.id]} for it in found]
+            )
+            return
+        for it in found:
+            updated = time.strftime("%Y-%m-%d %H:%M", time.gmtime(it.updated))
+            print(inert(f"{it.id}\t{updated}\t{one_line(it.title or '-', _LABEL_CHARS)}"), flush=True)
+
+    host({"config_files": flags["config_files"]}, work)
+
+
+def print_session(flags: Flags, session_id: str) -> None:
+    async def work(_: Gateway) -> None:
+        check_session_id(session_id)
+        root = take_place(flags)[1]
+        log = LogFile(log_path(root, session_id), session_id)
+        try:
+            records = list(log.load())
+        except StorageError as error:
+            raise ConfigError(str(error)) from None
+        if not records:
+            raise ConfigError(f"There is no session {session_id!r} in {root}.")
+        _print_json({**log.header, "events": records})
+
+    host({}, work)
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(codec.encode(value) + b"\n")
+    sys.stdout.flush()

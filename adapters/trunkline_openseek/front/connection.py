@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import anyio
 
 from trunkline.app import Gateway
-from trunkline.cli.hosting import host, on_stop_signal
+from trunkline.cli.hosting import serve_until_stopped
 from trunkline.events import union as ev
 from trunkline.store.errors import StoreError
 from trunkline.store.redaction import REDACTOR
@@ -27,66 +27,63 @@ from trunkline_openseek.log_file import StorageError
 
 _GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record")
 _EVERY_GENERATION = Dialect()
-_LAST_WORDS_SEC = 2
+_LAST_WORDS_SEC = 1
 _MOST_LINES_WHILE_FULL = 1024
 
 
 def serve_stdio(flags: Flags) -> None:
     async def serve(gateway: Gateway) -> None:
-        with claim_stdio() as (incoming, outgoing), anyio.CancelScope() as scope:
-            on_stop_signal(scope.cancel)
-            writer = LineWriter(outgoing, lambda: connection.stop())
-            try:
-                connection = _Connection(
-                    await open_session(gateway, flags, last), writer, gateway.limits, scope
-                )
-                on_stop_signal(connection.stop)
-                await connection.serve(incoming)
-            finally:
-                writer.flush()
-                writer.close()
+        opened = await open_session(gateway, flags, last)
+        with claim_stdio() as (incoming, outgoing):
+            await _Connection(opened, incoming, outgoing, gateway.limits).serve()
 
     with ExitStack() as last:
-        host({name: flags[name] for name in _GATEWAYS_FLAGS}, serve)
+        serve_until_stopped(serve, {name: flags[name] for name in _GATEWAYS_FLAGS})
 
 
 class _Connection:
-    def __init__(self, opened: Opened, writer: LineWriter, limits: Limits, scope: anyio.CancelScope) -> None:
+    def __init__(self, opened: Opened, incoming: int, outgoing: int, limits: Limits) -> None:
         self._session = opened.session
         self._log = opened.log
-        self._writer = writer
-        self._limits = limits
-        self._scope = scope
+        self._max_nesting = limits.max_nesting
+        self._writer = LineWriter(outgoing, self._stop)
+        self._reader = read_lines(incoming, limits.max_message_bytes, self._receive, self._end_input)
+        self._reader.pause()
         self._log_has_failed = False
         self._takes_input = True
-        self._was_stopped = False
         self._lines_while_full = 0
         self._resuming: asyncio.Task[None] | None = None
         transcriber = Transcriber(self._give, self._log.last_sequence if self._log else 0)
         self._scheduler = Scheduler(self._session.send, transcriber, opened.policy, limits.max_queued_prompts)
         transcriber.put([*opened.first_lines])
 
-    async def serve(self, incoming: int) -> None:
-        batches = self._session.events()
-        await self._relay(await anext(batches))  # What start-up has to say comes before any answer.
-        self._reader = read_lines(incoming, self._limits.max_message_bytes, self._receive, self._end_input)
+    async def serve(self) -> None:
+        relay = asyncio.create_task(self._relay())
         try:
-            async for batch in batches:
-                await self._relay(batch)
+            await asyncio.shield(relay)
+            if self._takes_input:
+                raise StoreError("The session has ended. Start the engine again.")
         finally:
+            self._stop()  # After a signal, the turn still gets its ending.
+            with anyio.move_on_after(_LAST_WORDS_SEC, shield=True):
+                await relay
             self._reader.close()
-        await self._writer.emptied()
-        if not (self._was_stopped or self._scheduler.is_finished):
-            raise StoreError("The session has ended. Start the engine again.")
+            self._writer.close()
 
-    def stop(self) -> None:
-        """The turn still gets its ending, unless the client has stopped reading."""
-        self._was_stopped, self._takes_input = True, False
+    def _stop(self) -> None:
+        self._takes_input = False
         self._scheduler.abandon_queue()
         self._session.close()
-        self._scope.deadline = min(self._scope.deadline, anyio.current_time() + _LAST_WORDS_SEC)
 
-    async def _relay(self, batch: list[ev.Event]) -> None:
+    async def _relay(self) -> None:
+        # What start-up has to say comes before the answer to any command.
+        await self._show(await self._session.next_events() or [])
+        self._reader.resume()
+        async for batch in self._session.events():
+            await self._show(batch)
+        await self._writer.emptied()
+
+    async def _show(self, batch: list[ev.Event]) -> None:
         for event in batch:
             if event.type == "tool_start":
                 # Whoever finds a call in the log may rely on having been sent all the text before it.
@@ -119,7 +116,7 @@ class _Connection:
         if not line.strip():
             return
         try:
-            raw = codec.decode(line, self._limits.max_nesting)
+            raw = codec.decode(line, self._max_nesting)
         except codec.TooDeep:
             raise
         except codec.Malformed:

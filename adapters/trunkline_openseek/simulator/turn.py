@@ -5,13 +5,14 @@ import itertools
 from typing import NamedTuple
 
 from trunkline_openseek.commands import Command
+from trunkline_openseek.log_file import StorageError
 
 from .engine import Engine
 from .jsonl import Json, loads
 from .model import ModelError, write_raw
 from .result import Result
 from .script import Step
-from .session import CHARACTERS_PER_TOKEN, StorageError
+from .session import CHARACTERS_PER_TOKEN
 from .tools import ToolCall
 
 

@@ -6,12 +6,13 @@ from tests.support.openseek_ui import named, names, text_of
 from tests.support.world import builtin, mcp, server, tool, until
 
 SCRIPT = {
+    "crash": [{"text": "Bye", "exit": 7}],
+    "again": [{"text": "Back."}],
     "think": [{"reasoning": ["Hm", "m."], "text": ["One ", "two\u2028."]}],
     "echo": [{"text": "Calling.", **mcp("files__echo", word="hi")}, {"text": "Got {result}"}],
     "die": [mcp("files__die"), {"text": "Oh."}],
     "retool": [mcp("files__retool", tools=[tool("echo"), tool("fresh")]), {"text": "Done."}],
     "escalate": [builtin("mbtx", source="touch ran", escalated=True), {"text": "Done."}],
-    "crash": [{"text": "Bye", "exit": 7}],
 }
 
 

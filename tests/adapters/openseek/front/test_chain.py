@@ -1,0 +1,40 @@
+"""A gateway whose openseek engine is another gateway."""
+
+import json
+import shlex
+
+from tests.support.driver import each, statuses
+from tests.support.world import ALLOW_ALL, TRUNKLINE, builtin, mcp, server, tool
+from trunkline.events.laws import check_laws
+
+
+def chain(world, script, inner_settings, outer_settings):
+    inner = [TRUNKLINE, "openseek", *world.simulator(script), *world.config(inner_settings, "inner.json")]
+    return ["--engine", "openseek", "--engine-command", shlex.join(inner), *world.config(outer_settings)]
+
+
+def test_each_call_is_one_card_and_keeps_its_verdict(world):
+    steps = [
+        {"text": "First.", **mcp("near__echo", word="a")},
+        {"text": "Second.", **mcp("far__retool", tools=[tool("die"), tool("fresh")])},
+        {"text": "Third.", **builtin("write", path="a.txt", content="new")},
+        mcp("far__die"),
+        mcp("near__die"),
+        {"text": "Done."},
+    ]
+    inner = {"mcpServers": {"far": server("--tools", "tools.json")}, **ALLOW_ALL}
+    flags = chain(world, {"go": steps}, inner, {"mcpServers": {"near": server()}, **ALLOW_ALL})
+    events = [json.loads(line) for line in world.cli("run", "--json", *flags, "go").stdout.splitlines()]
+    check_laws(events)
+    assert statuses(events) == ["completed"]
+    shown = [it.get("content") or it["toolName"] for it in events if it["type"] in ("text_end", "tool_start")]
+    assert shown == [
+        *("First.", "near__echo", "Second.", "far__retool", "Third.", "write"),
+        *("far__die", "near__die", "Done."),
+    ]
+    assert each(events, "tool_start", "diffs")[2][0]["newText"] == "new"
+    failures = [(it["server"], it["delivered"]) for it in each(events, "tool_end", "failure") if it]
+    assert failures == [("far", "unknown"), ("near", "unknown")]
+    (delta,) = each(events, "tool_roster_delta", "delta")
+    assert delta["added"] == ["far__fresh"]
+    assert len(world.listed("calls")) == len(world.ran()) == 4

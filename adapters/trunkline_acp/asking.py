@@ -12,10 +12,11 @@ from trunkline.text import clip
 from trunkline.wire.rpc import Reply, Result
 from trunkline_acp import cards
 
-_PERMISSION = "session/request_permission"
-_ELICITATION = "elicitation/create"
+PERMISSION = "session/request_permission"
+ELICITATION = "elicitation/create"
+ANSWER_FIELD = "answer"
+
 _SKIP = {"optionId": "skip", "name": "Do not answer", "kind": "reject_once"}
-_FIELD = "answer"
 _MESSAGE_CHARS = 4000
 
 
@@ -29,13 +30,13 @@ class Ask:
     def method(self) -> str | None:
         """None if this editor cannot be asked."""
         if isinstance(self.request, ev.PermissionRequest):
-            return _PERMISSION
-        return _ELICITATION if self.takes_forms else _PERMISSION if self.request.choices else None
+            return PERMISSION
+        return ELICITATION if self.takes_forms else PERMISSION if self.request.choices else None
 
     @property
     def needs_own_card(self) -> bool:
         """ACP asks for permission only about a call."""
-        return self.call is None and self.method == _PERMISSION
+        return self.call is None and self.method == PERMISSION
 
     @property
     def card(self) -> ev.ToolStart:
@@ -93,7 +94,7 @@ class Ask:
             case Result({"action": "accept"} as accepted) if isinstance(request, ev.Question):
                 content = accepted.get("content") or {}
                 if isinstance(content, dict):
-                    answer.value = content.get(_FIELD) if request.answer_schema is None else content
+                    answer.value = content.get(ANSWER_FIELD) if request.answer_schema is None else content
         return answer
 
 
@@ -103,7 +104,7 @@ def _form(question: ev.Question) -> Json:
         field |= {"enum": question.choices} if question.choices else {}
         if question.default and question.default in (question.choices or [question.default]):
             field["default"] = question.default
-        return {"type": "object", "properties": {_FIELD: field}, "required": [_FIELD]}
+        return {"type": "object", "properties": {ANSWER_FIELD: field}, "required": [ANSWER_FIELD]}
     schema = {
         key: it for key, it in question.answer_schema.items() if key in ("title", "description", "required")
     }

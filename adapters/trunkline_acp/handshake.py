@@ -8,12 +8,15 @@ from trunkline import __version__
 from trunkline.wire import rpc
 
 KEY_METHOD = "engine-key"
+GATEWAY = "trunkline"
+"""In the `_meta` of its capabilities, says that a peer is a gateway."""
 
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
     "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
+    "_meta": {GATEWAY: {}},
 }
 
 
@@ -30,14 +33,18 @@ class Abilities:
     reads_files: bool = False
     writes_files: bool = False
     runs_commands: bool = False
+    is_gateway: bool = False
+
+
+def advertises(found: object, *path: str) -> bool:
+    for key in path:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found is True or isinstance(found, dict)
 
 
 def read_abilities(params: dict[str, Any]) -> Abilities:
     def has(*path: str) -> bool:
-        found = params.get("clientCapabilities")
-        for key in path:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found is True or isinstance(found, dict)
+        return advertises(params, "clientCapabilities", *path)
 
     if type(params.get("protocolVersion")) is not int:
         raise rpc.RpcError(rpc.INVALID_PARAMS, "initialize needs a whole number as protocolVersion. Send 1.")
@@ -47,12 +54,13 @@ def read_abilities(params: dict[str, Any]) -> Abilities:
         subagents=has("subagents"),
         forms=has("elicitation", "form"),
         switches=has("session", "configOptions", "boolean"),
-        terminal_cards=has("_meta", "terminal_output"),
+        terminal_cards=has("_meta", "terminal_output") and not has("_meta", GATEWAY),
         terminal_login=has("auth", "terminal"),
         zeds_terminal_login=has("_meta", "terminal-auth"),
         reads_files=has("fs", "readTextFile"),
         writes_files=has("fs", "writeTextFile"),
         runs_commands=has("terminal"),
+        is_gateway=has("_meta", GATEWAY),
     )
 
 

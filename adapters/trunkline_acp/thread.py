@@ -7,24 +7,17 @@ from itertools import islice
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
-from trunkline.events.parts import RunResult, RunStatus
+from trunkline.events.parts import RunResult
 from trunkline.events.record import Json
 from trunkline.sessions.session import Session
 from trunkline.wire import rpc
 from trunkline.wire.channel import Channel
-from trunkline_acp import settings, wire
+from trunkline_acp import chain, settings, wire
 from trunkline_acp.handshake import Abilities
 from trunkline_acp.lending import Lender
 from trunkline_acp.updates import Updates
 from trunkline_acp.view import View
 
-_STOP_REASONS: dict[RunStatus, str] = {
-    "completed": "end_turn",
-    "cancelled": "cancelled",
-    "max_steps": "max_turn_requests",
-    "max_tokens": "max_tokens",
-    "refused": "refusal",
-}
 _TAIL_EVERY_SEC = 0.1
 _REPLAY_BATCH = 100
 
@@ -37,6 +30,7 @@ class Thread:
         """The prompts not yet answered, oldest first."""
         self.ended = asyncio.Event()
         self._channel = channel
+        self._is_for_gateway = abilities.is_gateway
         self._view = View(session.id, str(session.cwd), abilities, self._send_updates)
         self._settings = settings.Settings(takes_switches=abilities.switches)
         self._unanswered: dict[str, rpc.Sent] = {}
@@ -125,14 +119,19 @@ class Thread:
         request = self.prompts.popleft()
         status = "cancelled" if request in self._cancelled else result.status
         self._cancelled.discard(request)
-        if status in _STOP_REASONS:
-            request.reply({"stopReason": _STOP_REASONS[status]})
-        elif result.error and result.error.code == "key_missing":
-            request.fail(rpc.RpcError(wire.LOGIN_NEEDED, result.error.message))
-        else:
-            request.fail(
-                wire.engine_error(result.error.message if result.error else "The engine gave no cause.")
-            )
+        extra = self._for_gateway({}, ev.Done(result=result)) if status == result.status else {}
+        if status in wire.STOP_REASONS:
+            request.reply({"stopReason": wire.STOP_REASONS[status], **extra})
+            return
+        error = wire.engine_error(result.error.message if result.error else "The engine gave no cause.")
+        if result.error and result.error.code == "key_missing":
+            error = rpc.RpcError(wire.LOGIN_NEEDED, error.message)
+        if extra:
+            error.data = (error.data or {}) | extra
+        request.fail(error)
+
+    def _for_gateway(self, message: Json, event: ev.Event) -> Json:
+        return chain.marked(message, event) if self._is_for_gateway else message
 
     def _ask(self, request_id: str, conversation: Updates) -> None:
         ask = conversation.asks[request_id]
@@ -144,7 +143,7 @@ class Thread:
         if ask.method is None:
             self.session.send(cmd.Answer(request_id=request_id))
         else:
-            params = {"sessionId": conversation.session_id, **ask.params()}
+            params = {"sessionId": conversation.session_id, **self._for_gateway(ask.params(), ask.request)}
             self._unanswered[request_id] = self._channel.peer.request(ask.method, params, answered)
 
     def _withdraw(self, request_id: str) -> None:

@@ -28,11 +28,11 @@ class Updates:
                 return []
             # An editor would run two messages together.
             gap, self._follows_text = "\n\n" if self._follows_text else "", False
-            return _chunks("agent_message_chunk", gap + event.delta)
+            return chunks("agent_message_chunk", gap + event.delta)
         match event:
             case ev.ReasoningDelta():
                 if event.parent_tool_call_id == self._speaker:
-                    return _chunks("agent_thought_chunk", event.delta)
+                    return chunks("agent_thought_chunk", event.delta)
             case ev.TextEnd():
                 if event.parent_tool_call_id != self._speaker:
                     return self.calls.subagent_said(event)
@@ -125,7 +125,7 @@ class Updates:
         return self.calls.resume(ask.call.tool_call_id) if ask.call and went_ahead else []
 
 
-def _chunks(kind: str, text: str) -> list[Json]:
+def chunks(kind: str, text: str) -> list[Json]:
     if len(text) > cards.PIECE_CHARS:
-        return [chunk for piece in cards.pieces(text) for chunk in _chunks(kind, piece)]
+        return [chunk for piece in cards.pieces(text) for chunk in chunks(kind, piece)]
     return [{"sessionUpdate": kind, "content": {"type": "text", "text": text}}]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from trunkline.events import union as ev
 from trunkline.events.record import Json
 from trunkline_acp import cards
+from trunkline_acp.gateway_updates import GatewayUpdates
 from trunkline_acp.handshake import Abilities
 from trunkline_acp.updates import Updates
 
@@ -13,7 +14,7 @@ class View:
     def __init__(
         self, session_id: str, cwd: str, abilities: Abilities, send: Callable[[str, list[Json]], None]
     ):
-        self.root = Updates(session_id, None, cwd, abilities)
+        self.root = (GatewayUpdates if abilities.is_gateway else Updates)(session_id, None, cwd, abilities)
         self._cwd = cwd
         self._abilities = abilities
         self._send = send

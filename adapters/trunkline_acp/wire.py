@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 
 from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry, outer_hub
 from trunkline.config.mistakes import describe
+from trunkline.events.parts import RunStatus
 from trunkline.events.record import Record
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
 
@@ -15,6 +16,13 @@ HUB_KEY = "trunkline/hub"
 """Marks the server that is the hub of a gateway in front of the agent."""
 LOGIN_NEEDED = -32000
 NOT_FOUND = -32002
+STOP_REASONS: dict[RunStatus, str] = {
+    "completed": "end_turn",
+    "cancelled": "cancelled",
+    "max_steps": "max_turn_requests",
+    "max_tokens": "max_tokens",
+    "refused": "refusal",
+}
 
 _Params = TypeVar("_Params", bound=Record)
 

@@ -1,0 +1,1 @@
+"""Drives any ACP agent as an engine."""

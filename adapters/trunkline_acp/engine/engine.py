@@ -1,0 +1,196 @@
+"""Runs an ACP agent, and opens its session."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, assert_never
+
+from trunkline.events import commands as cmd
+from trunkline.events import union as ev
+from trunkline.events.record import Json
+from trunkline.sessions.engine import EngineContext, EngineError
+from trunkline.sessions.line_engine import LineEngine
+from trunkline.sessions.steers import Steers
+from trunkline.wire import rpc
+from trunkline_acp.engine.borrowing import Borrower
+from trunkline_acp.engine.conversation import Conversation
+from trunkline_acp.engine.greeting import Agent, hello, read_agent
+from trunkline_acp.engine.hub_calls import HUB_SERVER, LONGEST_PREFIX
+from trunkline_acp.engine.hub_tools import HubTools
+from trunkline_acp.engine.translate import unknown
+from trunkline_acp.wire import HUB_KEY, LOGIN_NEEDED
+
+_SESSION = "sessionId"
+_WAS_PROMPTED = "wasPrompted"
+# Answers can pile up only if the agent sends requests and does not read.
+_MOST_REQUESTS_WHILE_FULL = 1024
+
+
+class AcpEngine(LineEngine):
+    program = "acp-agent"
+    how_to_install = 'Name the agent with --engine-command, as in "opencode acp".'
+    tool_prefix = LONGEST_PREFIX
+    call_limit_sec = 60  # The default of MCP's TypeScript SDK, on which most agents are built.
+
+    _peer: rpc.Peer
+
+    def __init__(self, context: EngineContext) -> None:
+        super().__init__(context)
+        self._hub_tools = HubTools(context)
+        self._steers = Steers()
+        self._borrower = Borrower(context.editor, context.session_id)
+        self._conversation: Conversation | None = None
+        self._requests_while_full = 0
+
+    @classmethod
+    def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
+        return None
+
+    async def start(self) -> None:
+        context = self.context
+        await super().start()
+        assert self.child
+        self._peer = rpc.Peer(self.child.stdin, self, context.limits.max_nesting)
+        agent = Agent()
+        try:
+            agent = read_agent(await self._ask("initialize", hello(self._borrower.capabilities)))
+            self.can_resume = agent.reopens_with is not None
+            self.capabilities = ("steer",) if agent.steers_with else ()
+            if not agent.is_gateway:
+                await self._hub_tools.follow()
+            conversation = self._conversation = Conversation(
+                context, self._peer, agent, self._borrower, self._hub_tools.names, self._steers
+            )
+            await self._open_session(conversation)
+        except rpc.RpcError as error:
+            raise EngineError(f"The agent could not start: {agent.explain(error)}") from None
+        for option_id in list(context.chosen):
+            is_set = asyncio.Event()
+            conversation.set_option(option_id, is_set.set)
+            await self._wait_for(is_set)
+        conversation.announce()
+
+    async def lost(self) -> str:
+        ending = await super().lost()
+        if self._conversation:
+            self._conversation.show_held_calls()
+        return ending
+
+    async def stop(self) -> None:
+        self._conversation = None
+        self._borrower.end()
+        self._borrower = Borrower(self.context.editor, self.context.session_id)
+        await asyncio.gather(super().stop(), self._hub_tools.stop())
+
+    def send(self, command: cmd.Command) -> None:
+        if (conversation := self._conversation) is None:
+            return
+        match command:
+            case cmd.Prompt():
+                self.context.memory[_WAS_PROMPTED] = True
+                conversation.prompt(command)
+            case cmd.Steer():
+                conversation.steer(command)
+            case cmd.Cancel():
+                conversation.cancel()
+            case cmd.Answer():
+                conversation.answer(command)
+            case cmd.Compact() | cmd.SetGoal() | cmd.SetOption():
+                raise ValueError(f"ACP has no {command.type}")
+            case _:
+                assert_never(command)
+
+    def apply_option(self, option_id: str) -> bool:
+        assert self._conversation
+        self._conversation.set_option(option_id)
+        return True
+
+    def is_own_command(self, text: str) -> bool:
+        return self._conversation is not None and self._conversation.settings.has_command(text)
+
+    def enclosing_call(self, tool: str) -> None:
+        """Never known. But a hub call is beginning, which the agent may report late or not at all."""
+        if self._conversation:
+            self._conversation.end_step()
+
+    def receive(self, message: Any) -> None:
+        self._peer.route(message, b"")
+
+    def stand_in_for(self, outline: Json, reason: str) -> Json | None:
+        if "id" not in outline:
+            return None
+        error = rpc.RpcError(rpc.INVALID_REQUEST, reason)
+        if "method" not in outline:
+            return {"id": outline["id"], "error": error.to_wire()}
+        self._peer.send_error(outline["id"], error)
+        return None
+
+    def on_request(self, request: rpc.Request) -> None:
+        self._requests_while_full = self._requests_while_full + 1 if self._peer.writer.is_full else 0
+        if self.child and self._requests_while_full > _MOST_REQUESTS_WHILE_FULL:
+            self.child.stdin.close()
+            self.child.ended.set()
+        elif self._conversation:
+            self._conversation.on_request(request)
+        else:
+            raise rpc.RpcError(rpc.INVALID_REQUEST, "Answer initialize first.")
+
+    def on_notification(self, method: str, params: Json) -> None:
+        if self._conversation:
+            self._conversation.on_notification(method, params)
+        else:
+            self.context.emit(unknown(method, params))
+
+    def on_garbage(self, error: rpc.RpcError, line: bytes) -> None:
+        self.context.emit(unknown("not_json_rpc", error.message))
+
+    async def _open_session(self, conversation: Conversation) -> None:
+        context, memory = self.context, self.context.memory
+        hub = {"name": HUB_SERVER, "command": context.endpoint.command, "args": context.endpoint.args}
+        place = {"cwd": str(context.cwd), "mcpServers": [hub | {"env": [], "_meta": {HUB_KEY: True}}]}
+        if _SESSION in memory and await self._reopen(conversation, place):
+            return
+        opened = await self._ask("session/new", place)
+        if not isinstance(session_id := opened.get(_SESSION), str):
+            raise EngineError("The agent's answer to session/new has no sessionId.")
+        conversation.id = memory[_SESSION] = session_id
+        conversation.hear_settings(opened)
+
+    async def _reopen(self, conversation: Conversation, place: Json) -> bool:
+        memory, cause = self.context.memory, "it has neither session/resume nor session/load"
+        if method := conversation.agent.reopens_with:
+            conversation.is_replaying = True
+            try:
+                conversation.hear_settings(await self._ask(method, {_SESSION: memory[_SESSION], **place}))
+                conversation.id = memory[_SESSION]
+                return True
+            except rpc.RpcError as error:
+                if error.code == LOGIN_NEEDED:
+                    raise
+                cause = conversation.agent.explain(error)
+            finally:
+                conversation.is_replaying = False
+        if memory.pop(_WAS_PROMPTED, False):
+            text = f"The agent starts afresh, and does not know the conversation so far: {cause}"
+            self.context.emit(ev.Notice(level="warning", code="conversation_lost", text=text))
+        return False
+
+    async def _ask(self, method: str, params: Json) -> Json:
+        replies: list[rpc.Reply] = []
+        answered = asyncio.Event()
+
+        def take(reply: rpc.Reply) -> None:
+            replies.append(reply)
+            answered.set()
+
+        self._peer.request(method, params, take)
+        await self._wait_for(answered)
+        match replies[0]:
+            case rpc.Result(dict() | None as answer):
+                return answer or {}
+            case rpc.RpcError() as error:
+                raise error
+        raise EngineError(f"The agent's answer to {method} is malformed. Check that the command speaks ACP.")
+
+    async def _wait_for(self, signal: asyncio.Event) -> None:
+        if not await self.lives_until(signal):
+            raise EngineError(f"The agent could not start: it {await self.lost()}")

@@ -41,7 +41,9 @@ class Call:
     def is_described(self) -> bool:
         """Agents announce a call while the model still writes its input, and a start is final."""
         report = self.report
-        return report.status not in (None, "pending") or bool(report.raw_input or report.content)
+        given = report.raw_input  # opencode's first word of a command has only its folder.
+        has_input = given.keys() - {"cwd"} if isinstance(given, dict) else given
+        return report.status not in (None, "pending") or bool(has_input or report.content)
 
     def hear(self, report: CallReport) -> None:
         self.report = report.after(self.report)

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from trunkline.config.mistakes import describe
 from trunkline.events import union as ev
-from trunkline.events.parts import UNKNOWN_USAGE, PlanEntry, RunResult, RunStats, Usage
+from trunkline.events.parts import UNKNOWN_USAGE, PlanEntry, RunError, RunResult, RunStats, RunStatus, Usage
 from trunkline.events.record import Json
 from trunkline.events.roster import ROSTER_KEY, RosterDelta
 from trunkline.wire import rpc
@@ -62,11 +62,7 @@ class Translator:
             events.append(unknown("stopReason", result.stop_reason))
         if status != "cancelled" and not is_command:
             events.append(_step(usage))
-        # With stats of its own, or the session would count as steps what are only the sure ones.
-        stats = RunStats()
-        if usage:
-            stats.prompt_tokens, stats.output_tokens = usage.total_input_tokens, usage.output_tokens
-        done = ev.Done(result=RunResult(status=status or "completed", stats=stats))
+        done = _done(status or "completed")
         return [*events, _as_done(result.gateway_keys(self._agent.is_gateway), done)]
 
     def _say(self, chunk: Json, *, is_thought: bool) -> list[ev.Event]:
@@ -122,10 +118,13 @@ def _as_done(keys: Json, read: ev.Done) -> ev.Done:
     return done if isinstance(done := chain.restored(keys, read), ev.Done) else read
 
 
+def _done(status: RunStatus, error: RunError | None = None) -> ev.Done:
+    # No stats, or the session would add up the few steps that are sure. Usage may be of one step or of all.
+    return ev.Done(result=RunResult(status=status, error=error, stats=RunStats()))
+
+
 def _failed(code: str, message: str) -> ev.Done:
-    done = ev.failed(code, message)
-    done.result.stats = RunStats()
-    return done
+    return _done("failed", RunError(code=code, message=message))
 
 
 def _step(usage: Usage | None) -> ev.TurnEnd:

@@ -16,6 +16,7 @@ async def test_an_unknown_version_gets_ours_and_only_what_works_is_advertised(wo
     result = await editor.request("initialize", protocolVersion=99)
     assert result["protocolVersion"] == 1
     assert result["agentCapabilities"] == {
+        "_meta": {"trunkline": {}},
         "loadSession": True,
         "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},

@@ -15,7 +15,11 @@ def inner(world, script, **settings):
 
 
 def told(events, *variants):
-    return [{key: it for key, it in event.items() if key != "runId"} for event in events if event["type"] in variants]
+    return [
+        {key: it for key, it in event.items() if key != "runId"}
+        for event in events
+        if event["type"] in variants
+    ]
 
 
 def inner_events(world):
@@ -25,7 +29,12 @@ def inner_events(world):
 
 async def test_the_calls_verdicts_and_deltas_of_both_gateways_are_each_shown_once(world, launch):
     script = {
-        "inner": [mcp("own__echo", n=1), mcp("own__die"), mcp("own__retool", tools=[tool("new")]), {"text": "Done."}],
+        "inner": [
+            mcp("own__echo", n=1),
+            mcp("own__die"),
+            mcp("own__retool", tools=[tool("new")]),
+            {"text": "Done."},
+        ],
         "outer": [{"text": "First."} | mcp("files__die"), {"text": "Second."}],
     }
     editor = await launch(*inner(world, script), capabilities=NOTICES)
@@ -49,11 +58,13 @@ async def test_the_calls_verdicts_and_deltas_of_both_gateways_are_each_shown_onc
 
 @pytest.mark.full
 async def test_a_cancel_brings_back_the_inner_verdict_and_the_session_can_be_loaded(world, launch):
-    flags = inner(world, {"hold": [mcp("own__hold", until="never")], "again": [{"text": "Back."}]}, **ALLOW_ALL)
+    flags = inner(
+        world, {"first": [mcp("own__hold", until="never")], "again": [{"text": "Back."}]}, **ALLOW_ALL
+    )
     editor = await launch(*flags)
     thread = await editor.open()
     await thread.set("engine_mode", "read_only")
-    run = thread.begin("hold")
+    run = thread.begin("first")
     await until(world.ran)
     thread.cancel()
     assert await run == "cancelled"
@@ -67,5 +78,5 @@ async def test_a_cancel_brings_back_the_inner_verdict_and_the_session_can_be_loa
     loaded = await editor.load(thread.id)
     assert (len(loaded.cards()), values(loaded.opening)["engine_mode"]) == (1, "read_only")
     assert await loaded.prompt("again") == "Back."
-    assert world.model_saw("user")[0] == "hold"
+    assert world.model_saw("user")[0] == "first"
     assert world.model_saw("user")[-1].count("may have run") == 1

@@ -4,7 +4,7 @@ import pytest
 
 from tests.adapters.acp.engine.agents import YES_OR_NO, agent, ask, call, change, driver, sent
 from tests.support.driver import each
-from tests.support.editor import words
+from tests.support.editor import NOTICES, words
 from tests.support.world import ALLOW_ALL, editors_server, tool, until
 from trunkline.events import commands as cmd
 
@@ -12,13 +12,21 @@ CODEX = {"kind": "execute", "_meta": {"is_mcp_tool_call": True}}
 
 
 async def test_a_hub_call_is_asked_about_once_and_shown_once_with_its_verdict(world, launch):
-    steps = [{"say": "Trying."}, {"hub": "files__echo", "ask": True}, {"hub": "files__die"}, {"say": "{result}"}]
+    steps = [
+        {"say": "Trying."},
+        {"hub": "files__echo", "ask": True},
+        {"hub": "files__die"},
+        {"say": "{result}"},
+    ]
     editor = await launch(*agent(world, {"go": steps, "wrong": [{"hub": "files__none"}]}))
     thread = await editor.open(editors_server())
     editor.answer_with = "allow_once"
     assert "may have run" in await thread.prompt("go")
     echo, die = thread.cards()
-    assert [it["params"]["toolCall"]["toolCallId"] for it in editor.asks()] == [echo["toolCallId"], die["toolCallId"]]
+    assert [it["params"]["toolCall"]["toolCallId"] for it in editor.asks()] == [
+        echo["toolCallId"],
+        die["toolCallId"],
+    ]
     assert (echo["status"], die["_meta"]["trunkline/failure"]["delivered"]) == ("completed", "unknown")
     kinds = [it["type"] for it in thread.events()]
     assert kinds.index("text_end") < kinds.index("turn_end") < kinds.index("tool_start")
@@ -45,16 +53,20 @@ async def test_a_cancelled_hub_call_reaches_the_model_with_the_next_prompt_only(
     assert [card["_meta"]["trunkline/failure"]["kind"] for card in thread.cards()] == ["cancelled"]
     await thread.prompt("next")
     await thread.prompt("last")
-    assert ["may have run" in it["prompt"][0]["text"] for it in sent(world, "session/prompt")] == [False, True, False]
+    assert ["may have run" in it["prompt"][0]["text"] for it in sent(world, "session/prompt")] == [
+        False,
+        True,
+        False,
+    ]
 
 
 async def test_a_tool_that_came_later_is_known_for_the_hubs_with_no_restart(world, launch):
     retool = {"hub": "files__retool", "arguments": {"tools": [tool("late")]}}
     script = {"retool": [retool], "go": [{"hub": "files__late", "ask": True}]}
-    editor = await launch(*agent(world, script), *world.config(ALLOW_ALL))
+    editor = await launch(*agent(world, script), *world.config(ALLOW_ALL), capabilities=NOTICES)
     thread = await editor.open(editors_server("files", "--tools", "tools.json"))
     await thread.prompt("retool")
-    await until(lambda: thread.events("tool_roster_delta") or thread.notices("tool_roster_delta"))
+    await until(lambda: thread.notices("tool_roster_delta"))
     await thread.prompt("go")
     assert (world.ran(), editor.asks(), len(sent(world, "initialize"))) == (["retool", "late"], [], 1)
 

@@ -96,20 +96,26 @@ class Gateway:
         self, session_id: str, cwd: Path, servers: _Servers = None, *, offer: Offer | None = None
     ) -> Session:
         """Closes it first if it is open here. Also raises EngineError, for a session of the engine's own."""
+        from trunkline.config.entries import ServerConfig
+        from trunkline.store.redaction import REDACTOR
+
         self._check_engine(cwd)
         self.catalogue.check(session_id, cwd)
         if session := self._sessions.get(session_id):
+            session.save()
             session.close()
+        for entry in (servers or {}).values():  # An engine's own session is copied before they start.
+            REDACTOR.add(entry.secrets() if isinstance(entry, ServerConfig) else ())
         return self._start(await self.catalogue.open(session_id, cwd), servers or {}, offer)
 
     async def session(self, cwd: Path, session_id: str | None, offer: Offer | None = None) -> Session:
-        """That stored session, or else a new one. Raises ConfigError or StoreError."""
+        """The stored session whose id begins so, or else a new one. Raises ConfigError or StoreError."""
         from trunkline.sessions.engine import EngineError
 
         if not session_id:
             return self.open_session(cwd, offer=offer)
         try:
-            return await self.reopen_session(session_id, cwd, offer=offer)
+            return await self.reopen_session(self.store.shelf.whole_id(session_id), cwd, offer=offer)
         except EngineError as error:
             raise ConfigError(str(error)) from None
 
@@ -182,6 +188,7 @@ class Gateway:
     @cached_property
     def engine(self) -> EngineChoice:
         from trunkline.config.entries import EngineConfig
+        from trunkline.config.keys import saved_keys
         from trunkline.config.secrets import secrets_in, secrets_in_arguments
         from trunkline.sessions.engine import EngineChoice
         from trunkline.store.redaction import REDACTOR
@@ -205,7 +212,9 @@ class Gateway:
             startup_timeout_sec=settings.startup_timeout_sec,
         )
         keys = [choice.env.get(name, "") for name in adapter.key_variables]
-        REDACTOR.add([*keys, *secrets_in(settings.env), *secrets_in_arguments(choice.argv)])
+        REDACTOR.add(
+            [*keys, *saved_keys().values(), *secrets_in(settings.env), *secrets_in_arguments(choice.argv)]
+        )
         return choice
 
     @cached_property

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.editor import Editor
+from tests.support.events_client import EventsClient
 from tests.support.mcp_clients import Gateway
 from tests.support.model import ScriptedModel
 from tests.support.world import World
@@ -42,6 +43,20 @@ async def launch(world):
 
 
 @pytest.fixture
+async def converse(world):
+    """Starts `trunkline events` with these flags."""
+    clients = []
+
+    async def start(*flags):
+        clients.append(await EventsClient.start(world, *flags))
+        return clients[-1]
+
+    yield start
+    for client in clients:
+        await client.close()
+
+
+@pytest.fixture
 def model(world):
     """Points Symphony at a scripted model."""
     (world.home / ".symphony").mkdir()
@@ -53,11 +68,11 @@ def model(world):
 
 @pytest.fixture
 async def serve(world):
-    """Starts `trunkline mcp` on a transport, with these servers and settings."""
+    """Starts `trunkline mcp` on a transport, with these servers, flags and settings."""
     gateways = []
 
-    async def start(transport, servers, **settings):
-        gateways.append(await Gateway.start(world, transport, servers, **settings))
+    async def start(transport, servers, *flags, **settings):
+        gateways.append(await Gateway.start(world, transport, servers, *flags, **settings))
         return gateways[-1]
 
     yield start

@@ -51,8 +51,8 @@ class Gateway:
         self.clients = []
 
     @classmethod
-    async def start(cls, world, transport, servers, **settings):
-        flags = world.config({"mcpServers": servers, **settings})
+    async def start(cls, world, transport, servers, *flags, **settings):
+        flags = (*flags, *world.config({"mcpServers": servers, **settings}))
         log = world.root / "stderr.log"
         with log.open("wb") as stderr:
             process = await asyncio.create_subprocess_exec(

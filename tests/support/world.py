@@ -100,6 +100,12 @@ class World:
         ]
         return ["--engine", "openseek", "--engine-command", shlex.join(command)]
 
+    def events_engine(self, script):
+        """The flags that make a scripted program of events the engine."""
+        program = str(Path(__file__).with_name("events_engine.py"))
+        command = [sys.executable, "-IS", program, self.write_json("script.json", script)]
+        return ["--engine", "events", "--engine-command", shlex.join(command)]
+
     def model_steps(self):
         return read_lines(self.root / "model.log")
 

@@ -23,6 +23,7 @@ _TABLE_ROWS = 50
 def list_calls(filters: dict[str, Any], limit: int | None, as_json: bool, options: dict[str, Any]) -> None:
     async def show(gateway: Gateway) -> None:
         times: dict[str, Any] = {flag: _moment(flag, filters[flag]) for flag in ("since", "until")}
+        filters["session"] = filters["session"] and gateway.store.shelf.whole_id(filters["session"])
         found = gateway.store.ledger.calls(Query(**filters | times))
         calls = list(islice(found, limit or (None if as_json else _TABLE_ROWS)))[::-1]
         if as_json:

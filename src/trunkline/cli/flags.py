@@ -46,3 +46,9 @@ def with_outer(config_files: tuple[Path, ...]) -> dict[str, Any]:
     """A subcommand's options, since `--config` may also come before its name."""
     outer = click.get_current_context().parent
     return {"config_files": (*(outer.params["config_files"] if outer else ()), *config_files)}
+
+
+def own_or_outer(name: str) -> Any:
+    """A subcommand's flag, which may also come before its name."""
+    context = click.get_current_context()
+    return context.params[name] or (context.parent and context.parent.params[name])

@@ -28,8 +28,8 @@ def ask_for_key(options: dict[str, Any]) -> None:
     variable = variables[click.prompt("Number", default=1, type=click.IntRange(1, len(variables))) - 1]
     try:
         save_key(variable, click.prompt(f"{variable} (not shown)", hide_input=True).strip())
-    except OSError as error:
-        exit_with(ConfigError(f"{keys_file()} cannot be written: {error.strerror}."))
+    except ConfigError as error:
+        exit_with(error)
     click.echo(f"Saved in {keys_file()}, which only you can read. Send your prompt again.")
     if engine.env.get(variable):
         click.echo(f"{variable} is also set in the environment, and that value wins.")

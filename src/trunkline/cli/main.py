@@ -13,6 +13,7 @@ from trunkline.cli.flags import (
     config_option,
     engine_options,
     json_option,
+    own_or_outer,
     record_option,
     session_option,
     with_outer,
@@ -119,10 +120,7 @@ def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @json_option
 @config_option
-@click.pass_context
-def call(
-    context: click.Context, name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...]
-) -> None:
+def call(name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...]) -> None:
     """Call one tool.
 
     \b
@@ -131,8 +129,7 @@ def call(
     """
     from trunkline.cli.tools import call_tool
 
-    outer = context.parent.params if context.parent else {}
-    sys.exit(call_tool(name, arguments, as_json or outer["as_json"], with_outer(config_files)))
+    sys.exit(call_tool(name, arguments, own_or_outer("as_json"), with_outer(config_files)))
 
 
 @main.command()

@@ -12,10 +12,10 @@ from trunkline.cli.export import as_markdown
 from trunkline.cli.hosting import host
 from trunkline.cli.listing import local_time, print_json, print_table
 from trunkline.cli.transcript import Transcript
+from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
 from trunkline.hub.booking import Books
 from trunkline.sessions.recovery import recover
-from trunkline.store.errors import NoSuchSession
 from trunkline.store.journal import Heading
 from trunkline.text import inert
 
@@ -60,12 +60,12 @@ def delete_sessions(wanted: tuple[str, ...], options: dict[str, Any]) -> None:
 
 def _find(gateway: Gateway, wanted: str) -> Heading:
     shelf = gateway.store.shelf
-    if heading := shelf.find(wanted):
+    if heading := shelf.find(shelf.whole_id(wanted)):
         return heading
-    match [it for it in shelf.headings() if wanted and it.id.startswith(wanted)]:
-        case [only]:
-            return only
-    raise NoSuchSession(wanted)
+    raise ConfigError(
+        f"There is no session {wanted[:100]!r} in the store. `trunkline sessions` lists them. One that an "
+        "engine made by itself is stored once it has been opened."
+    )
 
 
 def _events(gateway: Gateway, session_id: str) -> Iterator[ev.Event]:

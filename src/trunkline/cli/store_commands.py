@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from trunkline.cli.flags import config_option, engine_options, json_option, with_outer
+from trunkline.cli.flags import config_option, engine_options, json_option, own_or_outer, with_outer
 
 _Files = tuple[Path, ...]
 _ENGINES_OWN = "Lists only its sessions in this folder, with those that it made without Trunkline."
@@ -64,7 +64,7 @@ def grants_list(as_json: bool, config_files: _Files) -> None:
     """List the grants."""
     from trunkline.cli.grants import list_grants
 
-    list_grants(as_json, with_outer(config_files))
+    list_grants(own_or_outer("as_json"), with_outer(config_files))
 
 
 @grants.command()
@@ -103,7 +103,9 @@ def sessions_list(as_json: bool, config_files: _Files, **options: Any) -> None:
     """List the sessions, newest first."""
     from trunkline.cli.sessions import list_sessions
 
-    list_sessions(as_json, options | with_outer(config_files))
+    list_sessions(
+        own_or_outer("as_json"), {it: own_or_outer(it) for it in options} | with_outer(config_files)
+    )
 
 
 @sessions.command()
@@ -114,7 +116,7 @@ def show(session: str, as_json: bool, config_files: _Files) -> None:
     """Print a session as `trunkline run` would have."""
     from trunkline.cli.sessions import show_session
 
-    show_session(session, "events" if as_json else "terminal", with_outer(config_files))
+    show_session(session, "events" if own_or_outer("as_json") else "terminal", with_outer(config_files))
 
 
 @sessions.command()

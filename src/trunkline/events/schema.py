@@ -2,11 +2,13 @@
 
 from typing import Any, get_args
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue, models_json_schema
 
 from trunkline.events.commands import Command
 from trunkline.events.record import Json, Record
 from trunkline.events.union import Event
+
+_MODE: JsonSchemaMode = "serialization"  # The other has the names of the attributes.
 
 
 class _WireForm(GenerateJsonSchema):
@@ -30,18 +32,17 @@ class _WireForm(GenerateJsonSchema):
 
 
 def schema_of(record: type[Record]) -> Json:
-    return record.model_json_schema(schema_generator=_WireForm)
+    return record.model_json_schema(schema_generator=_WireForm, mode=_MODE)
 
 
 def stream_schema() -> Json:
     unions = {"Event": get_args(Event), "Command": get_args(Command)}
     models = [model for members in unions.values() for model in members]
     references, document = models_json_schema(
-        [(model, "validation") for model in models], schema_generator=_WireForm
+        [(model, _MODE) for model in models], schema_generator=_WireForm
     )
     choices = {
-        name: {"oneOf": [references[model, "validation"] for model in members]}
-        for name, members in unions.items()
+        name: {"oneOf": [references[model, _MODE] for model in members]} for name, members in unions.items()
     }
     return {
         "$schema": GenerateJsonSchema.schema_dialect,

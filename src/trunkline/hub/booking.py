@@ -26,10 +26,10 @@ class Books:
     ledger: Ledger
     session: str | None = None
     doubts: dict[str | None, Failure] = field(default_factory=dict)
-    """By digest, a session's calls that ended `unknown`, and have not been seen to run since."""
+    """By digest, a session's calls that may have run, and have not been seen to run since."""
 
     def note(self, digest: str | None, ending: Ending) -> None:
-        if ending.failure and ending.failure.delivered == "unknown":
+        if ending.failure and ending.failure.leaves_doubt:
             self.doubts[digest] = ending.failure
         elif ending.status in ("ok", "error"):
             self.doubts.pop(digest, None)
@@ -51,7 +51,7 @@ class Booking:
         self, books: Books, call_id: str, name: str, arguments: Json, route: Route | None, terms: Terms
     ) -> None:
         server, tool = (route.member.name, route.tool) if route else ("", name)
-        digest = digest_of([name, arguments]) if terms.key or books.session else None
+        digest = digest_of([name, _by_value(arguments)]) if terms.key or books.session else None
         is_next_round = terms.earlier_rounds is not Reach.UNSENT
         self._entry = Entry(
             call_id, books.session, name, server, tool, arguments, digest, terms.key, is_next_round
@@ -122,6 +122,15 @@ class Booking:
             detail=detail,
         )
         return outcome.failed(failure)
+
+
+def _by_value(part: object) -> object:
+    """In JSON, 10 and 10.0 are one number."""
+    if isinstance(part, dict):
+        return {key: _by_value(item) for key, item in part.items()}
+    if isinstance(part, list):
+        return list(map(_by_value, part))
+    return int(part) if isinstance(part, float) and part.is_integer() else part
 
 
 def _replay(first: Recorded, ending: Ending) -> Outcome:

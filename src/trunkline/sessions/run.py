@@ -10,6 +10,7 @@ from trunkline.sessions.ids import UniqueIds, new_id
 from trunkline.sessions.requests import Requests, Settled
 from trunkline.sessions.segments import Segments
 
+_KEPT_CHARS = 4000
 _CUT_OFF = "The run ended before this call reported a result. It may have run, and had effects."
 _NEVER_ALLOWED = "The run ended before this call was allowed. It did not run."
 
@@ -28,6 +29,8 @@ class Run:
         self._call_ids: dict[str, str] = {}
         """From the id that its maker used to the id in the stream."""
         self._open_calls: dict[str, ev.ToolStart] = {}
+        self._printed: dict[str, str] = {}
+        """The last of each open call's live output, which is all there is if the call is cut off."""
         self._steps: list[ev.TurnEnd] = []
         self._awaits_recovery = False
         self._send(start)
@@ -96,7 +99,8 @@ class Run:
             if gate and gate.disposition == "denied":
                 end.output = _NEVER_ALLOWED
             else:
-                end.output, end.error_code = _CUT_OFF, CUT_OFF
+                printed = _last_lines(self._printed.get(start.tool_call_id, ""))
+                end.output, end.error_code = "\n".join(filter(None, [printed, _CUT_OFF])), CUT_OFF
                 cut_off.append(start)
             self._close_call(end)
         return cut_off
@@ -128,6 +132,8 @@ class Run:
             self._send(ev.EngineEvent(engine=self._engine, name=event.type, data=event.to_wire()))
         else:
             event.tool_call_id = call_id
+            if isinstance(event, ev.ToolOutput):
+                self._printed[call_id] = (self._printed.get(call_id, "") + event.delta)[-_KEPT_CHARS:]
             self._send(event)
 
     def _end_call(self, end: ev.ToolEnd) -> None:
@@ -146,6 +152,7 @@ class Run:
     def _close_call(self, end: ev.ToolEnd) -> None:
         self._send_all(self._requests.withdraw(end.tool_call_id))
         end.parent_tool_call_id = self._open_calls.pop(end.tool_call_id).parent_tool_call_id
+        self._printed.pop(end.tool_call_id, None)
         asked = self._requests.gates.pop(end.tool_call_id, None)
         is_overruled = asked and end.gate and asked.disposition == "denied" != end.gate.disposition
         end.gate = asked if is_overruled else end.gate or asked
@@ -167,3 +174,8 @@ class Run:
     def _send_all(self, events: Iterable[ev.Event]) -> None:
         for event in events:
             self._send(event)
+
+
+def _last_lines(tail: str) -> str:
+    """A full tail begins in the middle of a line, and perhaps of a secret."""
+    return (tail.partition("\n")[2] if len(tail) == _KEPT_CHARS else tail).rstrip()

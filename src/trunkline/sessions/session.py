@@ -136,6 +136,10 @@ class Session:
             case _:
                 assert_never(command)
 
+    def save(self) -> None:
+        """Raises StoreError if some of it cannot be stored, and would be lost by closing it now."""
+        self._journal.require_saved()
+
     def notify(self, notice: ev.Notice) -> None:
         """Put a front's own notice in the stream."""
         self._emit(notice)

@@ -14,6 +14,9 @@ from trunkline.store.locks import Locks
 from trunkline.store.schema import APPLICATION_ID, MIGRATIONS
 from trunkline.wire import codec
 
+RETRY_SEC = 1
+"""How soon a write that failed is tried again."""
+
 _BUSY_MS = 5000
 _BUSY_AGAIN_MS = 20  # A wait stalls every session, so a lock that outlasted one is not waited for again.
 _DAMAGED = "is damaged. Move its folder aside to start afresh; nothing in it has been replaced"
@@ -34,7 +37,10 @@ class Database:
     def __init__(self, folder: Path) -> None:
         self.path = folder / "trunkline.db"
         self.locks = Locks(folder / "locks")
+        self.generation = 0
+        """Grows each time that the file turns out to have been moved or removed."""
         self._connection: sqlite3.Connection | None = None
+        self._file: os.stat_result
         self._is_impatient = False
 
     def read(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
@@ -52,6 +58,20 @@ class Database:
         if self._is_impatient:
             self._set_patience(_BUSY_MS)
         return cursor
+
+    def verify(self) -> None:
+        """The user may have moved the store aside, or a newer release migrated it, since it was opened."""
+        if self._connection is None:
+            return
+        try:
+            is_there = os.path.samestat(self._file, os.stat(self.path))
+        except OSError:
+            is_there = False
+        if not is_there:
+            self.close()
+            self.generation += 1
+        elif (version := self.read("PRAGMA user_version")[0][0]) > len(MIGRATIONS):
+            raise self._too_new(version)
 
     @contextlib.contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[None]:
@@ -92,6 +112,7 @@ class Database:
                 connection.execute("PRAGMA synchronous = NORMAL")
                 connection.execute("PRAGMA secure_delete = FAST")
                 connection.execute("PRAGMA journal_size_limit = 8388608")
+                self._file = self.path.stat()
                 on_failure.pop_all()
             self._connection = connection
         return self._connection
@@ -131,11 +152,14 @@ class Database:
         if owner != APPLICATION_ID and (owner or tables):
             raise StoreError(f"{self.path} is another program's database. Move it, or set TRUNKLINE_HOME.")
         if version > len(MIGRATIONS):
-            raise StoreError(
-                f"The store {self.path} has format {version}, from a newer Trunkline; this one reads up to "
-                f"{len(MIGRATIONS)}. Upgrade Trunkline, or set TRUNKLINE_HOME."
-            )
+            raise self._too_new(version)
         return int(version)
+
+    def _too_new(self, version: int) -> StoreError:
+        return StoreError(
+            f"The store {self.path} has format {version}, from a newer Trunkline; this one reads up to "
+            f"{len(MIGRATIONS)}. Upgrade Trunkline, or set TRUNKLINE_HOME."
+        )
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
         # SQLite does not wait for a lock when it changes the journal mode, so gateways take turns.

@@ -10,6 +10,11 @@ class NoSuchSession(StoreError):
         super().__init__(f"There is no session {session_id[:100]!r}. `trunkline sessions` lists them.")
 
 
+class AmbiguousSession(StoreError):
+    def __init__(self, start: str) -> None:
+        super().__init__(f"More than one session's id begins with {start!r}. Give more of it.")
+
+
 class SessionBusy(StoreError):
     def __init__(self, session_id: str) -> None:
         super().__init__(

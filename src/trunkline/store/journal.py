@@ -13,7 +13,7 @@ from trunkline.events import union as ev
 from trunkline.events.parts import Option
 from trunkline.events.record import Json, Record
 from trunkline.store.clean_stream import CleanStream
-from trunkline.store.database import Database, storable, timestamp
+from trunkline.store.database import RETRY_SEC, Database, storable, timestamp
 from trunkline.store.errors import StoreError
 from trunkline.store.locks import Lock
 from trunkline.store.redaction import REDACTOR
@@ -21,6 +21,7 @@ from trunkline.store.redaction import REDACTOR
 log = logging.getLogger(__name__)
 
 _FLUSH_SEC = 0.2
+_REPLACED = "The rest of this thread will not be saved, because the store was moved or removed."
 _MOST_UNWRITTEN_BYTES = 128 * 1024 * 1024
 _LIVE_ONLY = frozenset({"tool_output", "tool_progress", "engine_event", "session_info"})
 # Recovery draws conclusions from these, so they are stored before anyone acts on them.
@@ -66,13 +67,14 @@ class Journal:
         self.state = state
         self.on_trouble: Callable[[str], None] = log.warning
         self._database = database
+        self._generation = database.generation
         self._ownership = ownership
         self._fresh: list[ev.Event] = []
         self._stream = CleanStream()
         self._unwritten: list[bytes] = []
         self._heading_is_stale = False
         self._timer: asyncio.TimerHandle | None = None
-        self._is_failing = False
+        self._trouble: StoreError | None = None
         self._has_stopped = False
 
     def write(self, event: ev.Event) -> None:
@@ -97,6 +99,11 @@ class Journal:
         self._heading_is_stale = True
         self._flush(durable=False)
 
+    def require_saved(self) -> None:
+        self._try_flush()
+        if self._trouble and not self._has_stopped:
+            raise self._trouble
+
     def close(self) -> None:
         self._try_flush()
         self._has_stopped = True
@@ -107,13 +114,15 @@ class Journal:
             return
         try:
             self._flush(durable=durable)
-            self._is_failing = False
+            self._trouble = None
         except StoreError as error:
             if sum(map(len, self._unwritten)) > _MOST_UNWRITTEN_BYTES:
                 self._has_stopped, self._unwritten = True, []
                 self.on_trouble(f"The rest of this thread will not be saved. {error}")
-            elif not self._is_failing:
-                self._is_failing = True
+                return
+            self._timer = asyncio.get_running_loop().call_later(RETRY_SEC, self._try_flush)
+            is_news, self._trouble = self._trouble is None, error
+            if is_news:
                 self.on_trouble(f"This thread is not being saved, and will be once that is mended. {error}")
 
     def _flush(self, *, durable: bool) -> None:
@@ -122,6 +131,11 @@ class Journal:
         fresh, self._fresh, self._timer = self._fresh, [], None
         self._unwritten += [line for event in _condensed(fresh) for line in self._stream.encode(event)]
         if not self._unwritten and not self._heading_is_stale:
+            return
+        self._database.verify()
+        if self._database.generation != self._generation:  # Without its beginning, it could not be opened.
+            self._has_stopped, self._unwritten = True, []
+            self.on_trouble(_REPLACED)
             return
         heading = self.heading
         with self._database.transaction(durable=durable):

@@ -10,8 +10,11 @@ from trunkline.store.shelf import Shelf
 
 _STEP = 200
 _DAY_SEC = 86_400
-# A call stays while a key needs it, and while it may still be running.
-_PRUNABLE = "(ended IS NOT NULL OR started < ?) AND NOT EXISTS (SELECT 1 FROM keys WHERE call = seq)"
+# A call stays while it may still be running, while a key needs it, and while its session could repeat it.
+_PRUNABLE = """(ended IS NOT NULL OR started < ?)
+    AND NOT EXISTS (SELECT 1 FROM keys WHERE call = seq)
+    AND NOT EXISTS (
+        SELECT 1 FROM sessions WHERE sessions.id = session AND (ended IS NULL OR delivered != 'no'))"""
 
 
 def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[None]:
@@ -38,7 +41,9 @@ def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[No
             database.write(f"DELETE FROM calls WHERE seq IN ({', '.join('?' * len(old))})", old)
             after = old[-1]
         elif session is not None and updated < limit:
-            if not shelf.prune(session):
+            if shelf.prune(session):
+                after = 0
+            else:
                 passed_over.add(session)
         else:
             break

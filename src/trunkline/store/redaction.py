@@ -18,7 +18,19 @@ MARK = "[redacted]"
 
 _Value = TypeVar("_Value")
 _SHORTEST = 6  # A shorter value would be found all over ordinary text.
+_SHORTEST_LINE = 16
 _OPENING = 8
+# A password may be its server's name, and a name that changes would read as another tool.
+_NAMES = {
+    "server",
+    "tool",
+    "tool_name",
+    "added",
+    "removed",
+    "changed",
+    "RosterTool.name",
+    "SessionState.tools",
+}
 _CLIPPED = ("…", "\n… and ")
 
 
@@ -30,7 +42,7 @@ class Redactor:
         self._encoded_openings: set[bytes] = set()
 
     def add(self, secrets: Iterable[str]) -> None:
-        for secret in secrets:
+        for secret in (part for whole in secrets for part in _with_lines(whole)):
             for spelling in _spellings(secret) if len(secret) >= _SHORTEST else ():
                 opening = spelling[:_SHORTEST]
                 known = self._by_opening.setdefault(opening, [])
@@ -54,7 +66,7 @@ class Redactor:
         return self._scan(text, is_whole=False)
 
     def value(self, value: _Value) -> _Value:
-        """A clean copy of JSON or a record. A record's keys and closed vocabularies are left alone."""
+        """A clean copy of JSON or a record. A record's keys, names and closed vocabularies are left alone."""
         clean: Any = value
         if isinstance(value, str):
             clean = self.text(value)
@@ -63,7 +75,7 @@ class Redactor:
         elif isinstance(value, dict):
             clean = {self.value(key): self.value(item) for key, item in value.items()}
         elif isinstance(value, BaseModel):
-            fixed = _vocabulary_fields(type(value))
+            fixed = _fixed_fields(type(value))
             clean = value.model_copy(update={key: self.value(it) for key, it in value if key not in fixed})
         elif type(value) is int and self.text(str(value)) == MARK:
             clean = 0
@@ -102,6 +114,12 @@ def _length_of_secret(text: str, start: int, spellings: list[str]) -> int:
     return 0
 
 
+def _with_lines(secret: str) -> list[str]:
+    """A tool may number the lines of a key, or show only some."""
+    lines = (line.strip() for line in secret.splitlines())
+    return [secret, *(it for it in lines if len(it) >= _SHORTEST_LINE and not it.startswith("-----"))]
+
+
 def _spellings(secret: str) -> set[str]:
     """As it is, inside JSON text, and in a URL."""
     in_json = {json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]}
@@ -113,8 +131,12 @@ def _wire(value: Any) -> Any:
 
 
 @cache
-def _vocabulary_fields(model: type[BaseModel]) -> set[str]:
-    return {name for name, field in model.model_fields.items() if "Literal[" in str(field.annotation)}
+def _fixed_fields(model: type[BaseModel]) -> set[str]:
+    return {
+        name
+        for name, field in model.model_fields.items()
+        if "Literal[" in str(field.annotation) or _NAMES & {name, f"{model.__name__}.{name}"}
+    }
 
 
 REDACTOR = Redactor()

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.store.database import Database, storable
-from trunkline.store.errors import NoSuchSession, SessionBusy
+from trunkline.store.errors import AmbiguousSession, NoSuchSession, SessionBusy
 from trunkline.store.journal import Heading, Journal, SessionState
 from trunkline.store.locks import Lock
 
@@ -80,6 +80,14 @@ class Shelf:
         rows = self._database.read(f"SELECT {_HEADING} FROM sessions WHERE id = ?", (storable(session_id),))
         return Heading(*rows[0]) if rows else None
 
+    def whole_id(self, start: str) -> str:
+        """The id of the one session that begins so, or else `start`."""
+        sql = "SELECT id FROM sessions WHERE substr(id, 1, length(?1)) = ?1 ORDER BY id LIMIT 2"
+        found = [session_id for (session_id,) in self._database.read(sql, (storable(start),))]
+        if len(found) > 1 and start not in found:
+            raise AmbiguousSession(start)
+        return found[0] if start and found else start
+
     def headings(self) -> list[Heading]:
         """Newest first. One that never had a prompt counts only while it is open."""
         rows = self._database.read(f"SELECT {_HEADING} FROM sessions ORDER BY updated DESC, id")
@@ -133,6 +141,7 @@ class Shelf:
         return None
 
     def _try(self, name: str) -> Lock | None:
+        self._database.verify()
         self._database.open()
         with self._database.explaining():
             return self._database.locks.take(name)

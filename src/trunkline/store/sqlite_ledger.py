@@ -4,6 +4,7 @@ Each gateway holds a lock for as long as it lives. Nobody has to mend the open c
 every reader sees that its lock is free.
 """
 
+import asyncio
 import hashlib
 import logging
 import secrets
@@ -15,7 +16,7 @@ from typing import Any
 
 from trunkline.events.failure import Failure, GateOutcome
 from trunkline.events.record import Json
-from trunkline.store.database import Database, storable
+from trunkline.store.database import RETRY_SEC, Database, storable
 from trunkline.store.errors import StoreError
 from trunkline.store.ledger import Ending, Entry, Holder, Query, Recorded, died
 from trunkline.store.locks import Lock
@@ -35,12 +36,15 @@ class SqliteLedger:
         self._key_lifetime_sec = key_lifetime_sec
         self._gateway = ""
         self._life: Lock | None = None
+        self._generation = database.generation
+        self._retry: asyncio.TimerHandle | None = None
         self._unwritten: deque[tuple[Entry, Ending, float]] = deque()
         """Endings that the store did not take. No call begins until they are written."""
 
     def recall(self, entry: Entry, then: Holder) -> None:
         holder: Recorded | StoreError | None
         try:
+            self._database.verify()
             self._catch_up()
             holder = self._holder(entry)
         except StoreError as error:
@@ -50,6 +54,7 @@ class SqliteLedger:
     def begin(self, entry: Entry, then: Holder) -> None:
         holder: Recorded | StoreError | None = None
         try:
+            self._database.verify()
             self._catch_up()
             if entry.key is None and entry.session is None:
                 entry.receipt = self._insert(entry)
@@ -68,6 +73,7 @@ class SqliteLedger:
                 self._unwritten.pop()  # It never ran, and such entries could pile up without end.
             else:
                 log.warning("the end of call %s is not recorded yet: %s", entry.id, error)
+                self._retry_later()
 
     def calls(self, query: Query) -> Iterator[Recorded]:
         tests = {
@@ -93,6 +99,8 @@ class SqliteLedger:
                     yield call
 
     def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
         try:
             self._catch_up()
         except StoreError as error:
@@ -100,7 +108,22 @@ class SqliteLedger:
         if self._life:
             self._life.release()
 
+    def _retry_later(self) -> None:
+        def retry() -> None:
+            try:
+                self._database.verify()
+                self._catch_up()
+            except StoreError:
+                self._retry_later()
+
+        if self._retry:
+            self._retry.cancel()
+        self._retry = asyncio.get_running_loop().call_later(RETRY_SEC, retry)
+
     def _catch_up(self) -> None:
+        if self._life and self._generation != self._database.generation:
+            self._life.release()  # It went with the old store.
+            self._life = None
         while self._unwritten:
             self._write_ending(*self._unwritten[0])
             self._unwritten.popleft()
@@ -109,21 +132,22 @@ class SqliteLedger:
         with self._database.transaction(durable=True):
             if entry.key is not None and (holder := self._holder(entry)):
                 return holder
-            seq = self._insert(entry)
+            receipt = self._insert(entry)
             if entry.key is not None:
-                values = (_hashed(entry.key), seq, time.time() + self._key_lifetime_sec)
+                values = (_hashed(entry.key), receipt[1], time.time() + self._key_lifetime_sec)
                 self._database.write("REPLACE INTO keys VALUES (?, ?, ?, NULL)", values)
-        entry.receipt = seq
+        entry.receipt = receipt
         return None
 
-    def _insert(self, entry: Entry) -> int | None:
+    def _insert(self, entry: Entry) -> tuple[int, int | None]:
+        """Returns the receipt: the store's generation, and the row."""
         while self._life is None:
             self._database.open()
-            self._gateway = secrets.token_hex(8)
+            self._gateway, self._generation = secrets.token_hex(8), self._database.generation
             with self._database.explaining():
                 self._life = self._database.locks.take(f"gateway:{self._gateway}")
         arguments = REDACTOR.encode(entry.arguments)
-        return self._database.write(
+        return self._generation, self._database.write(
             "INSERT INTO calls (id, gateway, session, name, server, tool, digest, started, arguments)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -143,11 +167,12 @@ class SqliteLedger:
         update = (
             "UPDATE calls SET ended = max(?, started), delivered = ?, ending = ? WHERE seq = ? AND id = ?"
         )
-        if entry.receipt is not None and entry.key is None:
-            self._database.write(update, (moment, delivered, kept, entry.receipt, entry.id))
+        seq = entry.receipt[1] if entry.receipt and entry.receipt[0] == self._database.generation else None
+        if seq and entry.key is None:
+            self._database.write(update, (moment, delivered, kept, seq, entry.id))
             return
         with self._database.transaction():
-            seq = entry.receipt or self._insert(entry)
+            seq = seq or self._insert(entry)[1]
             self._database.write(update, (moment, delivered, kept, seq, entry.id))
             if ending.failure and ending.failure.safe_to_retry:
                 self._database.write("DELETE FROM keys WHERE call = ?", (seq,))

@@ -98,7 +98,10 @@ class Child:
 
     def last_stderr(self) -> str:
         self._stderr.drain()
-        return "\n".join(self._stderr_tail.decode(errors="replace").strip().split("\n")[-5:])
+        tail = self._stderr_tail
+        if len(tail) == _STDERR_TAIL_BYTES:  # Half of a secret would not be known for one.
+            tail = b"".join(tail.split(None, 1)[-1:])
+        return "\n".join(tail.decode(errors="replace").strip().split("\n")[-5:])
 
     def signal_group(self, number: signal.Signals) -> None:
         # The group's id is ours until the watcher is reaped. macOS refuses a group that has only zombies.

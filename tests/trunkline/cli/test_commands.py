@@ -94,7 +94,7 @@ def test_a_missing_key_names_the_cure(world):
     ("arguments", "message"),
     [
         (["--engine-command", "no-such-engine", "hi"], "Install openseek"),
-        (["--engine", "claude", "hi"], "Give --engine one of: openseek, symphony"),
+        (["--engine", "claude", "hi"], "Give --engine one of: acp, events, openseek, symphony"),
         (["--engine-command", "'open", "hi"], "No closing quotation"),
         (["--config", "missing.json", "hi"], "missing.json: No such file"),
         (["--record", "/dev/null/x", "hi"], "Name a folder"),

@@ -68,3 +68,13 @@ def test_repeated_text_is_shown_once_and_unstreamed_text_is_not_lost():
     assert shown(play(repeats, answer="Hello\n")) == ["Hel", "lo"]
     assert shown(play([ev.TextEnd(content="One")], answer="Two")) == ["One", "Two"]
     assert shown(play([], [], answer="Same")) == ["Same", "Same"]
+
+
+def test_a_call_that_is_cut_off_keeps_the_last_whole_lines_that_it_printed():
+    sent = []
+    run = Run(ev.RunStart(cause="prompt"), "e", UniqueIds(), sent.append)
+    run.admit(ev.ToolStart(tool_call_id="c", tool_name="bash"))
+    for piece in ("x" * 5000, "\npartial ", "result\n"):
+        run.admit(ev.ToolOutput(tool_call_id="c", delta=piece))
+    run.cut_off_calls()
+    assert sent[-1].output.startswith("partial result\nThe run ended before")

@@ -1,9 +1,11 @@
 """A store that cannot be used refuses calls, says why, and is left as it was."""
 
+import asyncio
 import contextlib
 import json
 import os
 import resource
+import shutil
 import sqlite3
 import stat
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 from tests.support.editor import NOTICES, Failed, words
 from tests.support.mcp_clients import LEGACY
 from tests.support.world import ALLOW_ALL, TRUNKLINE, full, mcp, server, until
+from trunkline.store.ledger import Query
 
 FILES = {"files": server()}
 
@@ -94,7 +97,7 @@ def test_a_disk_that_takes_no_writes(world, prepare, cause):
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs another process's limits")
-async def test_a_session_goes_on_while_writes_fail_and_is_saved_whole_once_they_work(world, launch):
+async def test_a_session_goes_on_while_writes_fail_and_is_saved_whole_once_they_work(world, launch, store):
     script = {"hold": [mcp("files__hold", until="go"), mcp("files__echo"), {"text": "{result}"}]}
     flags = (*world.simulator(script), *world.config({**ALLOW_ALL, "mcpServers": FILES}))
     editor = await launch(*flags, capabilities=NOTICES, record=False)
@@ -108,12 +111,36 @@ async def test_a_session_goes_on_while_writes_fail_and_is_saved_whole_once_they_
     assert "(store_unavailable, delivered: no)" in thread.text()
     assert "not being saved" in words(thread.notices("store_unavailable")[0])
     cards = thread.cards()
+    with pytest.raises(Failed, match="The store"):  # Loading it afresh would lose what is held.
+        await editor.load(thread.id)
 
     gateway.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    await thread.prompt("hi")
-    await editor.close()
+    await until(lambda: list(store.shelf.events(thread.id))[-1].type == "done")
+    await until(lambda: next(store.ledger.calls(Query())).ending)
+    await editor.kill()
     assert (await (await launch(*flags)).load(thread.id)).cards() == cards
     assert [(it["tool"], it["status"]) for it in world.listed("calls")] == [("hold", "ok")]
+
+
+async def test_a_running_gateway_notices_a_store_that_was_removed_or_upgraded(world, serve, launch):
+    key = {"trunkline/idempotencyKey": "k"}
+    client = await (await serve("stdio", FILES)).connect(LEGACY)
+    thread = await (await launch(*world.simulator({}), capabilities=NOTICES)).open()
+    held = asyncio.ensure_future(client.call("files__hold", until="go"))
+    await until(world.ran)
+    shutil.rmtree(world.state / "store")
+    await client.call("files__echo", key)
+    world.release()
+    await held
+    assert [(it["tool"], it["status"]) for it in world.listed("calls")] == [("echo", "ok"), ("hold", "ok")]
+    other = await (await serve("stdio", FILES)).connect(LEGACY)
+    assert "trunkline/replay" in (await other.call("files__echo", key))["_meta"]
+    assert await thread.prompt("hi") == "You said: hi"
+    assert "moved or removed" in words(thread.notices("store_unavailable")[0])
+
+    run_sql(world.state / "store/trunkline.db", "PRAGMA user_version = 99")
+    assert "from a newer Trunkline" in failure_of(await client.call("files__echo"))
+    assert world.ran() == ["hold", "echo"]
 
 
 def test_many_gateways_set_up_one_private_store_at_once(world):

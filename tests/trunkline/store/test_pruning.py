@@ -4,7 +4,7 @@ from trunkline.config.model import Retention
 from trunkline.events import union as ev
 from trunkline.store.database import Database
 from trunkline.store.journal import Heading
-from trunkline.store.ledger import Ending, Entry, Query
+from trunkline.store.ledger import Ending, Entry, Query, died
 from trunkline.store.pruning import prune
 
 DAY = 86_400
@@ -57,3 +57,13 @@ def test_past_its_size_the_oldest_goes_first_but_no_running_call_or_live_key(wor
     assert not {"old session", "0"} & left
     store.close()
     assert len(world.stored_bytes()) < 5 * 1024**2
+
+
+def test_a_call_that_may_have_run_stays_as_long_as_its_session(world, store):
+    journal = add_session(store, "thread")
+    for name in ("doubtful", "fine"):
+        store.ledger.begin(entry := Entry(name, "thread", name, "s", "t", {}, name), lambda holder: None)
+        store.ledger.end(entry, died(entry) if name == "doubtful" else Ending("ok", {}))
+    assert left_after_pruning(world, store, max_age_days=1e-12) == {"thread", "doubtful"}
+    journal.close()
+    assert left_after_pruning(world, store, max_age_days=1e-12) == set()

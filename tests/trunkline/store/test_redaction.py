@@ -1,13 +1,15 @@
 """Secrets reach the model and the client, and never the store or a log."""
 
 import json
+import shlex
+import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.editor import words
-from tests.support.world import ALLOW_ALL, builtin, mcp, server
+from tests.support.world import ALLOW_ALL, builtin, editors_server, mcp, server
 from trunkline.config.secrets import secrets_in, secrets_in_arguments
 from trunkline.events import union as ev
 from trunkline.store.redaction import Redactor
@@ -97,3 +99,43 @@ def test_a_secret_that_is_one_of_our_words_leaves_an_event_readable():
     redactor.add(["cancelled", "result"])
     done = ev.Done(result=ev.parts.RunResult(status="cancelled", answer="cancelled"))
     assert json.loads(redactor.encode(done))["result"] == {"status": "cancelled", "answer": "[redacted]"}
+
+
+def test_each_line_of_a_key_is_found_alone():
+    redactor = Redactor()
+    redactor.add(["-----BEGIN KEY-----\nfirst0123456789abcdef\nsecond0123456789abcdef\n-----END KEY-----"])
+    assert (
+        redactor.text("3: second0123456789abcdef\n4: -----END KEY-----")
+        == "3: [redacted]\n4: -----END KEY-----"
+    )
+
+
+async def test_a_password_that_is_its_servers_name_leaves_names_alone(world, launch):
+    config = {**ALLOW_ALL, "mcpServers": {"postgres": server(env={"POSTGRES_PASSWORD": "postgres"})}}
+    flags = (*world.simulator({"go": [mcp("postgres__die", password="postgres")]}), *world.config(config))
+    editor = await launch(*flags)
+    await (thread := await editor.open()).prompt("go")
+    await editor.close()
+    (call,) = world.listed("calls")
+    assert (call["server"], call["arguments"]) == ("postgres", {"password": "[redacted]"})
+    loaded = await (await launch(*flags)).load(thread.id)
+    assert loaded.cards()[0]["title"].startswith("postgres__die")
+    await loaded.prompt("next")
+    assert "tools have changed" not in world.model_saw("user")[-1]
+
+
+async def test_an_engines_own_session_is_redacted_as_it_is_copied(world, launch):
+    editors, saved = "editors-secret-123", "saved-key-123"
+    world.state.mkdir()
+    (world.state / "keys.env").write_text(f"DEEPSEEK={saved}")
+    flags = world.simulator({})
+    prompt = json.dumps({"command": "prompt", "text": f"{editors} {saved}"})
+    subprocess.run(
+        [*shlex.split(flags[3]), "serve", "--session", "theirs"],
+        input=prompt.encode() + b"\n",
+        cwd=world.project,
+        stdout=subprocess.DEVNULL,
+    )
+    files = editors_server() | {"env": [{"name": "GITHUB_TOKEN", "value": editors}]}
+    thread = await (await launch(*flags)).load("theirs", files)
+    assert thread.text() == "You said: [redacted] [redacted]"

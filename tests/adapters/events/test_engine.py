@@ -1,0 +1,138 @@
+"""`--engine events`, with programs that keep the rules and programs that do not."""
+
+import json
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.events_client import manifest_with
+from tests.support.world import read_lines
+from trunkline.events import union as ev
+from trunkline.events.commands import Command
+from trunkline.events.parts import UNKNOWN_USAGE
+from trunkline.events.record import Record
+from trunkline.wire import codec
+from trunkline_events import wire
+
+YES = {"optionId": "y", "name": "Yes", "kind": "allow_once"}
+NO = {"optionId": "n", "name": "No", "kind": "reject_once"}
+ASK = {
+    "type": "permission_request",
+    "requestId": "q",
+    "toolCallId": "c",
+    "title": "Run?",
+    "options": [YES, NO],
+}
+START = {"type": "tool_start", "toolCallId": "c", "toolName": "sh"}
+END = {"type": "tool_end", "toolCallId": "c", "toolName": "sh", "isError": False}
+
+
+async def test_whatever_an_engine_writes_the_stream_is_lawful_and_nothing_is_dropped_unseen(world, converse):
+    claimed = {"disposition": "allowed", "origin": "engine", "settlement": "user"}
+    usage = {"inputTokens": 5, "totalInputTokens": 5, "outputTokens": 1}
+    odd = [
+        "Welcome!",
+        [1],
+        {"type": "newer", "n": 1},
+        {"type": "text_delta", "delta": 5},
+        {"type": "text_delta", "delta": "ok", "runId": "theirs", "eventId": None},
+        {"type": "run_start", "cause": "prompt"},
+        {"type": "turn_end", "usage": usage, "usageMissing": True},
+        END | {"toolCallId": "never started", "errorCode": "x"},
+        {"type": "tool_output", "toolCallId": "nobody", "delta": "x"},
+        START,
+    ]
+    late = [{"type": "done", "result": {"status": "completed"}}] * 2 + [
+        {"type": "plan", "entries": [], "runId": "r"}
+    ]
+    script = {
+        "odd": [{"raw": odd, "ask": ASK}, {"raw": [END | {"gate": claimed}]}],
+        "bad ask": [{"ask": ASK | {"options": 1}}, {"text": "{result}"}],
+        "bad end": [{"raw": [{"type": "done", "result": {"status": "great"}}], "silent": True}],
+        "late": [{"raw": late, "silent": True}],
+    }
+    client = await converse(*world.events_engine(script))
+    client.answer_with = "reject_once"
+    assert (await client.prompt("odd"))["status"] == "completed"
+    assert client.text() == "ok"
+    assert [it["name"] for it in client.events("engine_event")] == [
+        "not_json",
+        "untyped",
+        "newer",
+        "tool_output",
+    ]
+    assert "text_delta is not valid: delta" in client.events("notice")[0]["text"]
+    assert client.events("tool_end")[1]["gate"]["disposition"] == "denied"
+    await client.prompt("bad ask")
+    assert json.loads(client.text()) == {"type": "answer", "requestId": "q"}
+    assert "result.status" in (await client.prompt("bad end"))["error"]["message"]
+    await client.prompt("late")
+    assert "runId" not in await client.next("plan")
+    assert (await client.prompt("hi"))["status"] == "completed"
+
+
+async def test_an_engine_declares_commands_and_options_and_gets_them_again_after_a_crash(world, converse):
+    manifest = manifest_with("steer")
+    info = {
+        "type": "session_info",
+        "sessionId": "x",
+        "options": [{"id": "fast", "name": "Fast", "value": False}],
+    }
+    script = {"hold": [{"raw": [manifest, info], "text": "…", "wait_for_file": "go"}], "crash": [{"exit": 3}]}
+    client = await converse(*world.events_engine(script))
+    client.begin("hold")
+    await client.next("text_delta")
+    client.send("steer", text="faster")
+    client.send("set_option", id="fast", value=True)
+    client.send("cancel")
+    await client.next("done")
+    assert "status 3: out of memory" in (await client.prompt("crash"))["error"]["message"]
+    await client.prompt("hi")
+    sent = [it["type"] for it in read_lines(world.project / "commands.log")]
+    assert sent == ["prompt", "steer", "cancel", "set_option", "prompt", "set_option", "prompt"]
+
+
+def test_the_engine_needs_a_command(world):
+    done = world.cli("run", "--engine", "events", "hi")
+    assert (done.returncode, "--engine-command" in done.stderr) == (2, True)
+
+
+def arbitrary(kind):
+    """Any value of a model's field type."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if isinstance(kind, type) and issubclass(kind, Record):
+        fields = {name: it for name, it in kind.model_fields.items() if not it.metadata}
+        return st.builds(kind, **{name: arbitrary(it.annotation) for name, it in fields.items()})
+    if origin in (Union, UnionType):
+        return st.one_of(map(arbitrary, parts))
+    if origin is list:
+        return st.lists(arbitrary(parts[0]), max_size=2)
+    if origin is dict:
+        return st.dictionaries(st.text(), arbitrary(parts[1]), max_size=2)
+    if kind is Any:
+        return st.integers() | st.lists(st.none() | st.text(st.characters()), max_size=2)
+    return st.floats(allow_nan=False, allow_infinity=False) if kind is float else st.from_type(kind)
+
+
+@pytest.mark.parametrize("variant", [*get_args(ev.Event), *get_args(Command)], ids=lambda it: it.__name__)
+@settings(max_examples=10)
+@given(st.data())
+def test_reading_what_we_wrote_gives_it_back(variant, data):
+    written = data.draw(arbitrary(variant))
+    if variant in get_args(Command):
+        assert wire.read_command(codec.encode(written.to_wire()), 200) == written
+        return
+    match written:  # What the laws require of a writer.
+        case ev.RunStart():
+            written.cause = "goal"
+        case ev.TurnEnd(usage_missing=True):
+            written.usage = UNKNOWN_USAGE
+        case ev.ToolEnd():
+            written.is_error = True
+            if failure := written.failure:
+                written.error_code, written.delivered = failure.kind, failure.delivered
+    read = wire.read_event(codec.decode(codec.encode(written.to_wire()), 200), "e")
+    assert read.to_wire() == written.model_copy(update={"run_id": None}).to_wire()

@@ -52,9 +52,22 @@ class Calls:
         if call is None or call is self.running:
             return []
         if call.card is not None:
-            return self._start_gateways_calls(call.id)
+            return self.start_gateways_calls(call.id)
         self.running = call
         return [self._start(call)] if _has_card(call) else []
+
+    def start_gateways_calls(self, last_id: object) -> list[ev.Event]:
+        """No further than that call: the text before a later one may not have been read yet."""
+        calls = self._this_turns_calls()
+        count = next((place + 1 for place, call in enumerate(calls) if call.id == last_id), 0)
+        started: list[ev.Event] = []
+        for call in calls[:count]:
+            if call.card is not None:
+                self._logged.remove(call)
+                self._gateways_calls.add(call.id)
+                start = ev.ToolStart(tool_call_id=call.id, tool_name=call.name, args=call.arguments)
+                started.append(keys.with_card(start, call.card))
+        return started
 
     def turn_ended(self) -> None:
         """Forget this turn's calls. The log may already hold the next turn's."""
@@ -69,7 +82,7 @@ class Calls:
                 end = _end(line, line.content, is_error=line.is_error)
                 if failure := keys.unpack(Failure, line.failure):
                     end.failure, end.error_code, end.delivered = failure, failure.kind, failure.delivered
-                started = self._start_gateways_calls(line.tool_call_id)
+                started = self.start_gateways_calls(line.tool_call_id)
                 return [*started, *self._finish(keys.with_card(end, line.card), line.brief)]
             case wire.ToolCallDecodeError():
                 end = _end(line, f"The arguments are not JSON: {line.error}", is_error=True)
@@ -77,7 +90,7 @@ class Calls:
             case wire.ApprovalRequested():
                 if line.card is None:
                     return [*self.start_next(), *self._ask(line)]
-                return [*self._start_gateways_calls(line.card.get("toolCallId")), *self._ask(line)]
+                return [*self.start_gateways_calls(line.card.get("toolCallId")), *self._ask(line)]
             case wire.ApprovalResolved():
                 resolved = ev.PermissionResolved(request_id=line.id, outcome="rejected")
                 if line.outcome.startswith("allowed") or line.outcome == "cancelled":
@@ -101,19 +114,6 @@ class Calls:
 
     def _start(self, call: LoggedCall) -> ev.ToolStart:
         return builtin_tools.start(call, self._workspace)
-
-    def _start_gateways_calls(self, last_id: object) -> list[ev.Event]:
-        """No further than that call: the text before a later one may not have been read yet."""
-        calls = self._this_turns_calls()
-        count = next((place + 1 for place, call in enumerate(calls) if call.id == last_id), 0)
-        started: list[ev.Event] = []
-        for call in calls[:count]:
-            if call.card is not None:
-                self._logged.remove(call)
-                self._gateways_calls.add(call.id)
-                start = ev.ToolStart(tool_call_id=call.id, tool_name=call.name, args=call.arguments)
-                started.append(keys.with_card(start, call.card))
-        return started
 
     def _card_of(self, tool: str) -> str | None:
         return self.open_card if self.running and self.running.name == tool else None

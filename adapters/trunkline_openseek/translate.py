@@ -34,7 +34,8 @@ class Translator:
 
     def translate(self, line: wire.AnyLine) -> list[ev.Event]:
         if not isinstance(line, wire.Ending) and (relayed := keys.unpack_event(line.relayed)):
-            return [relayed]
+            parent = relayed.parent_tool_call_id if isinstance(relayed, ev.Stamped) else None
+            return [*self._calls.start_gateways_calls(parent), relayed]
         if isinstance(line, wire.StepLine):
             return self._step(line)
         if isinstance(line, wire.CallLine):

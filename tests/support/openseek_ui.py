@@ -88,10 +88,13 @@ class OpenseekUi:
         return (self.world.root / "stderr.log").read_text()
 
     async def end_input(self):
+        return await self.end_by(self.process.stdin.close)
+
+    async def end_by(self, stop):
         """Returns the lines not yet taken, once every process has ended."""
         family = self._family()
         self.reading.set()
-        self.process.stdin.close()
+        stop()
         try:
             await until(lambda: not living(family))
         finally:

@@ -28,6 +28,7 @@ from trunkline_openseek.log_file import StorageError
 _GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record")
 _EVERY_GENERATION = Dialect()
 _LAST_WORDS_SEC = 1
+_LOOK_AGAIN_SEC = 0.5
 _MOST_LINES_WHILE_FULL = 1024
 
 
@@ -58,12 +59,13 @@ class _Connection:
         transcriber.put([*opened.first_lines])
 
     async def serve(self) -> None:
-        relay = asyncio.create_task(self._relay())
+        relay, watch = asyncio.create_task(self._relay()), asyncio.create_task(self._stop_when_orphaned())
         try:
             await asyncio.shield(relay)
-            if self._takes_input:
+            if not self._scheduler.is_finished:
                 raise StoreError("The session has ended. Start the engine again.")
         finally:
+            watch.cancel()
             self._stop()  # After a signal, the turn still gets its ending.
             with anyio.move_on_after(_LAST_WORDS_SEC, shield=True):
                 await relay
@@ -72,8 +74,15 @@ class _Connection:
 
     def _stop(self) -> None:
         self._takes_input = False
-        self._scheduler.abandon_queue()
+        self._scheduler.give_up()
         self._session.close()
+
+    async def _stop_when_orphaned(self) -> None:
+        """EOF lets the work finish, but not for a client that has died, and perhaps left a silent engine."""
+        await self._reader.closed.wait()
+        while not self._writer.has_no_reader():
+            await asyncio.sleep(_LOOK_AGAIN_SEC)
+        self._stop()
 
     async def _relay(self) -> None:
         # What start-up has to say comes before the answer to any command.

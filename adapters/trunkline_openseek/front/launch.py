@@ -96,7 +96,7 @@ def _pass_on(flags: Flags) -> None:
             os.environ[variable_of(name)] = os.path.abspath(value) if name in _ENGINES_PATHS else value
     if key := flags["api_key"]:
         REDACTOR.add([key])
-        if variable := Settings([], os.environ).key_variable:
+        if variable := Settings(["openseek"], os.environ).key_variable:
             os.environ[variable] = key
     for name in filter(flags.get, _WITHOUT_A_VARIABLE):
         log.warning("--%s is ignored. Put it in the engine's args.", name.replace("_", "-"))

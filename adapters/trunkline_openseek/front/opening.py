@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from trunkline.app import Gateway
 from trunkline.config.model import ConfigError
 from trunkline.events.commands import SetOption
+from trunkline.events.union import Notice
 from trunkline.sessions.session import Session
 from trunkline.wire.scratch import scratch_folder
 from trunkline_openseek import wire
@@ -17,6 +18,8 @@ from trunkline_openseek.front.mcp_config import read_mcp_configs
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
 
 log = logging.getLogger(__name__)
+
+_NOT_OURS = "This engine has no record of the session's earlier turns, so its model has not seen them."
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,11 @@ async def open_session(gateway: Gateway, flags: Flags, last: ExitStack) -> Opene
         session, log_file = gateway.open_session(workspace, servers), None
     else:
         keep_engines_logs_in(launch.root / "engine")
-        session = await gateway.named_session(launch.session, workspace, servers)
-        log_file = _resume(LogFile(log_path(launch.root, launch.session), launch.session))
+        path = log_path(launch.root, launch.session)
+        session = await gateway.named_session(str(path), workspace, servers)
+        log_file = _resume(LogFile(path, launch.session))
+        if log_file.last_sequence and next(session.history(), None) is None:
+            session.notify(Notice(level="warning", code="new_conversation", text=_NOT_OURS))
     if error := await session.start_engine():
         raise ConfigError(str(error))
     for category, value in launch.wishes.items():

@@ -12,6 +12,7 @@ from trunkline.events import union as ev
 from trunkline_openseek import wire
 from trunkline_openseek.commands import Command, CommandError
 from trunkline_openseek.front.approvals import Approvals, Policy
+from trunkline_openseek.front.goals import Goals
 from trunkline_openseek.front.steering import Steering
 from trunkline_openseek.front.translate import Transcriber
 
@@ -27,13 +28,11 @@ class Scheduler:
         self._limit = limit
         self._approvals = Approvals(policy, send)
         self._steering = Steering(send, transcriber, limit)
+        self._goals = Goals(send, transcriber, limit)
         self._queue: deque[Command] = deque()
         self._sent: Command | None = None
         """Work whose run has not begun."""
         self._running: Command | None = None
-        self._has_goal = False
-        self._auto_goal: Command | None = None
-        self._goal_gave_way = False
         self._input_ended = False
 
     @property
@@ -43,7 +42,7 @@ class Scheduler:
     def accept(self, command: Command) -> None:
         match command.name:
             case "cancel":
-                self._auto_goal = None
+                self._goals.automatic = None
                 self._send(cmd.Cancel())
             case "approval":
                 self._approvals.answer(command.approval_id, allow=command.allow)
@@ -54,7 +53,7 @@ class Scheduler:
             case "job_stop":
                 self._transcriber.put([wire.JobStopResult(**command.ids, outcome="not_found")])
             case "goal" if self._is_in_turn and not self._queue:
-                self._set_goal(command)
+                self._goals.set(command, in_turn=True)
             case _ if len(self._queue) >= self._limit:
                 raise CommandError(f"{self._limit} commands are waiting already (limits.max_queued_prompts).")
             case _:
@@ -65,7 +64,9 @@ class Scheduler:
         self._input_ended = True
         self._approvals.end_input()
 
-    def abandon_queue(self) -> None:
+    def give_up(self) -> None:
+        """Start nothing more."""
+        self._input_ended = True
         self._queue.clear()
 
     def observe(self, event: ev.Event) -> None:
@@ -77,10 +78,9 @@ class Scheduler:
         elif event.type == "human_input":
             if event.source == "steer" and event.delivery == "applied":
                 self._steering.applied(event.text)
+        elif event.type == "goal":
+            self._goals.observe(event)
         elif shown := self._approvals.admit(event):
-            if event.type == "goal":
-                self._has_goal = event.state != "cleared"
-                self._auto_goal = self._auto_goal if event.state == "active" else None
             self._transcriber.show(shown)
 
     @property
@@ -99,7 +99,7 @@ class Scheduler:
         while self._queue and not (self._sent or self._running):
             work = self._queue.popleft()
             if work.name == "goal":
-                self._set_goal(work)
+                self._goals.set(work, in_turn=False)
             elif work.name == "compact" and not self._transcriber.last_sequence:
                 self._transcriber.put([wire.CompactionFailed(error="nothing to compact")])
             else:
@@ -110,41 +110,24 @@ class Scheduler:
                     self._begin(ev.RunStart(cause="prompt"))
                     self._end(ev.failed("refused", str(refusal)))
 
-    def _set_goal(self, goal: Command) -> None:
-        try:
-            self._send(cmd.SetGoal(text=goal.text or None, auto=goal.auto))
-            self._auto_goal = goal if goal.auto else None
-        except cmd.CommandRefused as refusal:
-            # Not a `command_error`, which a client could take for the refusal of its next prompt.
-            self._transcriber.put([wire.SessionError(error=str(refusal))])
-        else:
-            if goal.sets_goal:
-                return
-        if not self._has_goal:  # The session reports no goal that never stood.
-            self._transcriber.put([wire.GoalUpdated()])
-
     def _begin(self, start: ev.RunStart) -> None:
-        if start.cause == "prompt" and (work := self._sent):
-            self._running, self._sent = work, None
-            if work.name == "compact":
-                self._transcriber.begin_compaction()
-                return
-            self._transcriber.begin_turn(work)
-        else:
+        if start.cause == "goal" or (work := self._sent) is None:
             self._running = _GOALS_TURN
             self._transcriber.begin_goal_turn()
-        self._steering.release()
+            return
+        self._running, self._sent = work, None
+        if work.name == "compact":
+            self._transcriber.begin_compaction()
+        else:
+            self._transcriber.begin_turn(work)
+            self._steering.release()
 
     def _end(self, done: ev.Done) -> None:
         self._transcriber.show(done)
         self._running = None
-        if done.continues and not self.is_finished:
-            self._running = _GOALS_TURN
-            if self._queue:  # The engine cannot see this queue, and has begun its next turn already.
-                self._goal_gave_way = True
-                self._send(cmd.Cancel())
-            return
         self._steering.turn_ended()
-        if self._goal_gave_way and self._auto_goal and not self._input_ended:
-            self._set_goal(self._auto_goal)
-        self._goal_gave_way = False
+        if done.continues and self._queue:
+            # Waiting work goes first. The engine cannot see it, and has begun the goal's next turn already.
+            self._send(cmd.Cancel())
+            if self._goals.automatic and not self._input_ended:
+                self._goals.set(self._goals.automatic, in_turn=True)

@@ -3,8 +3,10 @@
 import json
 import shlex
 
+import pytest
+
 from tests.support.driver import each, statuses
-from tests.support.world import ALLOW_ALL, TRUNKLINE, builtin, mcp, server, tool
+from tests.support.world import ALLOW_ALL, TRUNKLINE, builtin, mcp, server, tool, until
 from trunkline.events.laws import check_laws
 
 
@@ -38,3 +40,21 @@ def test_each_call_is_one_card_and_keeps_its_verdict(world):
     (delta,) = each(events, "tool_roster_delta", "delta")
     assert delta["added"] == ["far__fresh"]
     assert len(world.listed("calls")) == len(world.ran()) == 4
+
+
+@pytest.mark.full
+async def test_the_inner_gateways_call_is_asked_once_shown_while_it_runs_and_cancelled(world, launch):
+    script = {"go": [mcp("far__hold", until="never")]}
+    editor = await launch(*chain(world, script, {"mcpServers": {"far": server()}}, {}))
+    editor.answer_with = "allow_once"
+    thread = await editor.open()
+    prompt = editor.request("session/prompt", sessionId=thread.id, prompt=[{"type": "text", "text": "go"}])
+    await until(world.ran)
+    assert len(editor.asks()) == 1
+    editor.send(method="session/cancel", params={"sessionId": thread.id})
+    assert (await prompt)["stopReason"] == "cancelled"
+    await editor.close()
+    (events,) = world.streams()
+    assert each(events, "permission_request", "toolCallId") == each(events, "tool_start", "toolCallId")
+    (failure,) = each(events, "tool_end", "failure")
+    assert (failure["kind"], failure["delivered"]) == ("cancelled", "unknown")

@@ -54,6 +54,8 @@ async def test_history_gives_the_live_cards_and_each_answer_once(world, generati
         driver.begin(prefixed("first\nin full", [SteeringInjected(source="s", preview="A note.")]))
         await driver.reach("text_delta")
         driver.send(cmd.Steer(text="also"))
+        driver.engine.write({"command": "unknown"})  # Its error shows that the steer has been read.
+        await driver.reach("notice")
         world.release()
         live = await driver.finish()
         await driver.run(cmd.SetGoal(text="aim", auto=True), "second")

@@ -175,7 +175,9 @@ async def test_a_slow_reader_slows_the_engine_and_loses_nothing(world):
 
 @pytest.mark.full
 async def test_symphony_is_driven_like_openseek(world, model, open_ui):
-    model.script = {"echo": [{"text": "Calling.", **builtin("mcp__hub__files__echo", word="hi")}, {"text": "Done."}]}
+    model.script = {
+        "echo": [{"text": "Calling.", **builtin("mcp__hub__files__echo", word="hi")}, {"text": "Done."}]
+    }
     flags = [
         "--engine",
         "symphony",

@@ -112,7 +112,7 @@ def with_subcommand(argv: Sequence[str], subcommand: str, flags: Collection[str]
 def flag_value(argv: Sequence[str], flag: str) -> str | None:
     """The value that the user gave last for `flag`, in either spelling."""
     value = None
-    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+    for word, following in zip(argv, [*argv[1:], ""], strict=False):
         if word == flag:
             value = following
         elif word.startswith(f"{flag}="):

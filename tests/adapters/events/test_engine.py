@@ -1,6 +1,8 @@
 """`--engine events`, with programs that keep the rules and programs that do not."""
 
 import json
+import re
+import shlex
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.events_client import manifest_with
+from tests.support.events_client import SCHEMA, manifest_with
 from tests.support.world import read_lines
 from trunkline.events import union as ev
 from trunkline.events.commands import Command
@@ -136,3 +138,9 @@ def test_reading_what_we_wrote_gives_it_back(variant, data):
                 written.error_code, written.delivered = failure.kind, failure.delivered
     read = wire.read_event(codec.decode(codec.encode(written.to_wire()), 200), "e")
     assert read.to_wire() == written.model_copy(update={"run_id": None}).to_wire()
+
+
+def test_the_shell_script_in_the_docs_is_an_engine(world):
+    script = re.search(r"```sh\n(while .*?)```", SCHEMA.with_name("events.md").read_text(), re.DOTALL)[1]
+    done = world.cli("run", "--engine", "events", "--engine-command", shlex.join(["sh", "-c", script]), "hi")
+    assert (done.stdout, done.returncode) == ("Hello.\n", 0)

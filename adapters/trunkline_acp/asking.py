@@ -7,14 +7,13 @@ from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import REPEATS_KEY
 from trunkline.events.record import Json
-from trunkline.sessions.forms import labels
+from trunkline.sessions.forms import labels, one_field, value_in
 from trunkline.text import clip
 from trunkline.wire.rpc import Reply, Result
 from trunkline_acp import cards
 
 PERMISSION = "session/request_permission"
 ELICITATION = "elicitation/create"
-ANSWER_FIELD = "answer"
 
 _SKIP = {"optionId": "skip", "name": "Do not answer", "kind": "reject_once"}
 _MESSAGE_CHARS = 4000
@@ -91,20 +90,14 @@ class Ask:
                     )
                 else:
                     answer.option_id = picked
-            case Result({"action": "accept"} as accepted) if isinstance(request, ev.Question):
-                content = accepted.get("content") or {}
-                if isinstance(content, dict):
-                    answer.value = content.get(ANSWER_FIELD) if request.answer_schema is None else content
+            case Result(filled) if isinstance(request, ev.Question):
+                answer.value = value_in(request, filled)
         return answer
 
 
 def _form(question: ev.Question) -> Json:
     if question.answer_schema is None:
-        field: Json = {"type": "string", "title": "Answer"}
-        field |= {"enum": question.choices} if question.choices else {}
-        if question.default and question.default in (question.choices or [question.default]):
-            field["default"] = question.default
-        return {"type": "object", "properties": {ANSWER_FIELD: field}, "required": [ANSWER_FIELD]}
+        return one_field(question)
     schema = {
         key: it for key, it in question.answer_schema.items() if key in ("title", "description", "required")
     }

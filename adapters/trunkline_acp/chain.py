@@ -13,7 +13,7 @@ EVENT_KEY = "trunkline/event"
 """Holds the fields of an event that its message does not give exactly."""
 
 _EXACT = {
-    "tool_start": ("toolCallId", "parentToolCallId", "locations", "diffs", "terminalId"),
+    "tool_start": ("toolCallId", "parentToolCallId", "locations", "terminalId"),
     "tool_end": ("toolCallId", "failure", "resent", "structured", "locations"),
     "tool_roster_delta": ("delta",),
     "permission_request": ("requestId", "repeats"),

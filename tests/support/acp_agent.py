@@ -11,6 +11,7 @@ method's result, or with `error` the error to answer with. `replay` has the upda
              permission request if `ask` is set
     raw      a line to write as it is
     until    `cancel`, or a file to wait for
+    deaf     a method to request without end, while reading nothing
     exit     a status to exit with
     end      the answer to the prompt: `result` or `error`
 """
@@ -32,11 +33,12 @@ OPTIONS = [
     {"optionId": "always", "name": "Always", "kind": "allow_always"},
     {"optionId": "no", "name": "Reject", "kind": "reject_once"},
 ]
+reading = threading.Lock()
 writing = threading.Lock()
 cancelled = threading.Event()
 ids = count()
 answers = {}
-state = {"result": ""}
+state = {"result": "", "session": SESSION}
 
 
 def write(line):
@@ -49,13 +51,13 @@ def send(**message):
 
 
 def update(payload):
-    send(method="session/update", params={"sessionId": SESSION, "update": payload})
+    send(method="session/update", params={"sessionId": state["session"], "update": payload})
 
 
 def request(method, params, wait=True):
     request_id = next(ids)
     answers[request_id] = queue.Queue()
-    send(id=request_id, method=method, params={"sessionId": SESSION, **params})
+    send(id=request_id, method=method, params={"sessionId": state["session"], **params})
     return answers[request_id].get() if wait else None
 
 
@@ -104,6 +106,10 @@ def play(step):
         call_hub(step)
     elif "raw" in step:
         write(step["raw"])
+    elif "deaf" in step:
+        with reading:
+            for request_id in ids:
+                send(id=request_id, method=step["deaf"])
     elif "until" in step:
         while not (cancelled.is_set() if step["until"] == "cancel" else os.path.exists(step["until"])):
             time.sleep(0.005)
@@ -132,6 +138,7 @@ def answer(method, params):
     ):
         connect(params["mcpServers"][0])
     if method == "session/load":
+        state["session"] = params["sessionId"]
         for payload in SCRIPT.get("replay", ()):
             update(payload)
     usual = {"initialize": {"protocolVersion": 1}, "session/new": {"sessionId": SESSION}}
@@ -140,7 +147,7 @@ def answer(method, params):
 
 def main():
     for line in sys.stdin:
-        with open("agent.log", "a") as log:
+        with reading, open("agent.log", "a") as log:
             log.write(line)
         message = json.loads(line)
         method, params = message.get("method"), message.get("params")

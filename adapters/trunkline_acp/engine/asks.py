@@ -17,7 +17,7 @@ from trunkline.sessions.ids import new_id
 from trunkline.sessions.requests import Request
 from trunkline.wire import codec, rpc
 from trunkline_acp import chain
-from trunkline_acp.asking import ANSWER_FIELD, PERMISSION
+from trunkline_acp.asking import PERMISSION
 from trunkline_acp.engine import wire
 from trunkline_acp.engine.calls import Calls
 from trunkline_acp.engine.content import read_content
@@ -75,7 +75,8 @@ class Asks:
             picked = no if answer.option_id is None and not self._is_gateway else answer.option_id
             ask.request.reply(unanswered(ask.request) if picked is None else _selected(picked))
         elif ask.event.answer_schema is None and answer.value is not None:
-            ask.request.reply({"action": "accept", "content": {ANSWER_FIELD: answer.value}})
+            filled = dict.fromkeys(forms.one_field(ask.event)["properties"], answer.value)
+            ask.request.reply({"action": "accept", "content": filled})
         else:
             ask.request.reply(forms.result(ask.event, answer.value))
 
@@ -112,7 +113,8 @@ class Asks:
         name = (card.label or card.tool_name) if card else None
         arguments = report.raw_input or (card.args if card else None)
         unseen = [_unified(it) for it in content.diffs if not (card and it in (card.diffs or ()))]
-        reason = report.title if card and report.title != name else None  # Fronts show the card's title.
+        # Fronts show only the card's title, cut short, and Symphony gives the command nowhere else.
+        reason = None if report.title == name and arguments else report.title
         detail = (
             [reason, content.text, *unseen] if content.text or content.diffs else [reason, _text(arguments)]
         )

@@ -42,10 +42,10 @@ class Calls:
             self._ended.add(call.id)
             if self._was_the_hubs(call):
                 return []
-            return [*call.start({}), *call.output(report), call.end(keys)]
+            return [*call.start({}), *self._output(call, report), call.end(keys)]
         if call.hub_tool or not (call.shown or call.is_described):
             return []
-        return [*call.start(keys), *([] if self._is_gateway else call.output(report))]
+        return [*call.start(keys), *self._output(call, report)]
 
     def begin(self, report: CallReport) -> Call:
         # A gateway does not report the calls that it passes to our hub.
@@ -65,6 +65,9 @@ class Calls:
         for table in (self.open, self._ended, self._undescribed):
             table.clear()
         return held
+
+    def _output(self, call: Call, report: CallReport) -> list[ev.Event]:
+        return [] if self._is_gateway else call.output(report)  # A gateway sends the events themselves.
 
     def _was_the_hubs(self, call: Call) -> bool:
         return call.hub_tool is not None and self._claim_hub_call(call.hub_tool)

@@ -50,7 +50,7 @@ class Conversation:
         self._takes_asks = False
         self._changes: list[Callable[[], None]] = []
         """What waits for an option to be set. Agents handle requests side by side, so order is not enough."""
-        self._held_prompt: cmd.Prompt | None = None
+        self._after_changes: Callable[[], None] | None = None
 
     def announce(self) -> None:
         """Not before the user's choices are back, or the session would take the defaults for a change."""
@@ -72,8 +72,9 @@ class Conversation:
 
     def prompt(self, prompt: cmd.Prompt) -> None:
         if self._changes:
-            self._held_prompt = prompt
+            self._after_changes = partial(self.prompt, prompt)
             return
+        self._translator.calls.run_ended()  # What was reported between runs belongs to none.
         self._takes_asks = True
         on_reply = partial(self._end_run, is_command=self.settings.has_command(prompt.text))
         self._request("session/prompt", {"prompt": self._blocks(prompt)}, on_reply)
@@ -92,9 +93,10 @@ class Conversation:
             report(None)
 
     def cancel(self) -> None:
-        if self._held_prompt:
-            self._held_prompt = None
-            self._end_run(rpc.Result({"stopReason": "cancelled"}), is_command=False)
+        if self._after_changes:  # The agent has not got the prompt.
+            self._after_changes = partial(
+                self._end_run, rpc.Result({"stopReason": "cancelled"}), is_command=False
+            )
             return
         self._peer.notify("session/cancel", {"sessionId": self.id})
         self._close_asks()
@@ -135,9 +137,9 @@ class Conversation:
             del self._changes[0]
             if self._changes:
                 self._changes[0]()
-            elif prompt := self._held_prompt:
-                self._held_prompt = None
-                self.prompt(prompt)
+            elif held := self._after_changes:
+                self._after_changes = None
+                held()
 
         def settle(reply: rpc.Reply) -> None:
             if isinstance(reply, rpc.Result):

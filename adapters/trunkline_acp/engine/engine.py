@@ -11,6 +11,8 @@ from trunkline.sessions.engine import EngineContext, EngineError
 from trunkline.sessions.line_engine import LineEngine
 from trunkline.sessions.steers import Steers
 from trunkline.wire import rpc
+from trunkline_acp.engine import link
+from trunkline_acp.engine.archive import AGENTS_OWN, AcpArchive, note_as_ours
 from trunkline_acp.engine.borrowing import Borrower
 from trunkline_acp.engine.conversation import Conversation
 from trunkline_acp.engine.greeting import Agent, hello, read_agent
@@ -26,8 +28,10 @@ _MOST_REQUESTS_WHILE_FULL = 1024
 
 
 class AcpEngine(LineEngine):
-    program = "acp-agent"
+    program = "acp"
+    has_default_command = False
     how_to_install = 'Name the agent with --engine-command, as in "opencode acp".'
+    archive = AcpArchive
     tool_prefix = LONGEST_PREFIX
     call_limit_sec = 60  # The default of MCP's TypeScript SDK, on which most agents are built.
 
@@ -40,6 +44,10 @@ class AcpEngine(LineEngine):
         self._borrower = Borrower(context.editor, context.session_id)
         self._conversation: Conversation | None = None
         self._requests_while_full = 0
+        if context.session_id.startswith(AGENTS_OWN) and not context.memory:
+            context.memory.update(
+                {_SESSION: context.session_id.removeprefix(AGENTS_OWN), _WAS_PROMPTED: True}
+            )
 
     @classmethod
     def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
@@ -66,7 +74,8 @@ class AcpEngine(LineEngine):
         for option_id in list(context.chosen):
             is_set = asyncio.Event()
             conversation.set_option(option_id, is_set.set)
-            await self._wait_for(is_set)
+            if not await self.lives_until(is_set):
+                raise EngineError(f"The agent could not start: it {await self.lost()}")
         conversation.announce()
 
     async def lost(self) -> str:
@@ -154,6 +163,8 @@ class AcpEngine(LineEngine):
             raise EngineError("The agent's answer to session/new has no sessionId.")
         conversation.id = memory[_SESSION] = session_id
         conversation.hear_settings(opened)
+        if conversation.agent.has_archive:
+            note_as_ours(session_id)
 
     async def _reopen(self, conversation: Conversation, place: Json) -> bool:
         memory, cause = self.context.memory, "it has neither session/resume nor session/load"
@@ -175,22 +186,5 @@ class AcpEngine(LineEngine):
         return False
 
     async def _ask(self, method: str, params: Json) -> Json:
-        replies: list[rpc.Reply] = []
-        answered = asyncio.Event()
-
-        def take(reply: rpc.Reply) -> None:
-            replies.append(reply)
-            answered.set()
-
-        self._peer.request(method, params, take)
-        await self._wait_for(answered)
-        match replies[0]:
-            case rpc.Result(dict() | None as answer):
-                return answer or {}
-            case rpc.RpcError() as error:
-                raise error
-        raise EngineError(f"The agent's answer to {method} is malformed. Check that the command speaks ACP.")
-
-    async def _wait_for(self, signal: asyncio.Event) -> None:
-        if not await self.lives_until(signal):
-            raise EngineError(f"The agent could not start: it {await self.lost()}")
+        assert self.child
+        return await link.ask(self.child, self._peer, method, params)

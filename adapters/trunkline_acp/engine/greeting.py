@@ -22,6 +22,7 @@ _CAPABILITIES = {
 class Agent:
     is_gateway: bool = False
     takes_images: bool = False
+    has_archive: bool = False
     reopens_with: str | None = None
     steers_with: str | None = None
     logins: tuple[str, ...] = ()
@@ -59,6 +60,7 @@ def read_agent(answer: Json) -> Agent:
     return Agent(
         is_gateway=has("_meta", GATEWAY),
         takes_images=has("promptCapabilities", "image"),
+        has_archive=has("sessionCapabilities", "list") and has("loadSession"),
         reopens_with=next(filter(reopeners.get, reopeners), None),
         steers_with=next(filter(steerers.get, steerers), None),
         logins=tuple(str(it.get("description") or it.get("name")) for it in methods if isinstance(it, dict)),

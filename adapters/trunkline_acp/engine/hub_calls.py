@@ -17,6 +17,7 @@ _SPELLINGS = re.compile(
 def hub_tool(report: CallReport) -> str | None:
     """The model chooses a call's input, and the title of a command or an edit, so those never count."""
     is_titled_by_name = report.kind in (None, "other") or (report.meta or {}).get("is_mcp_tool_call") is True
-    name = report.tool_name or (report.title if is_titled_by_name else None)
+    is_the_models = isinstance(report.raw_input, dict) and report.title in report.raw_input.values()
+    name = report.tool_name or (report.title if is_titled_by_name and not is_the_models else None)
     found = _SPELLINGS.fullmatch(name or "")
     return (found[1] or found[2]) if found else None

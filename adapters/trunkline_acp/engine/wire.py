@@ -5,7 +5,14 @@ As ACP's own SDKs do, a bad optional value reads as absent, and a bad item is le
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, OnErrorOmit, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    AwareDatetime,
+    Field,
+    OnErrorOmit,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from trunkline.events.parts import Choice, Location, PermissionOption, PlanEntry, ToolKind
 from trunkline.events.record import Json, Record
@@ -132,6 +139,18 @@ class SessionState(Record):
     modes: Modes | None = None
     current_mode_id: Lenient[str] = None
     available_commands: list[OnErrorOmit[Command]] | None = None
+
+
+class ListedSession(Record):
+    session_id: str
+    cwd: str
+    title: Lenient[str] = None
+    updated_at: Lenient[AwareDatetime] = None
+
+
+class SessionList(Record):
+    sessions: list[OnErrorOmit[ListedSession]]
+    next_cursor: Lenient[str] = None
 
 
 class Usage(Record):

@@ -83,6 +83,7 @@ async def test_only_a_request_that_is_surely_about_a_hub_tool_is_left_to_the_hub
     doubtful = [
         [ask("c", title="hub_echo", kind="execute")],
         [ask("c", title="hub/echo", kind="edit")],
+        [ask("c", title="hub/echo", rawInput={"command": "hub/echo"})],
         [ask("c", title="hub_spot_echo", kind="other")],
         [ask("c", title="hub_echo", name="bash")],
         [ask("c", title="mcp.other.echo", rawInput={"server": "hub", "tool": "echo"}, **CODEX)],

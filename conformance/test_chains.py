@@ -18,7 +18,14 @@ RECORDS = [
 
 def script(side):
     """A server that says it is a gateway may give any record, so each kind can be had without its fault."""
-    results = [{"content": [{"type": "text", "text": "Failed."}], "isError": True, "_meta": {"trunkline/failure": it}} for it in RECORDS]
+    results = [
+        {
+            "content": [{"type": "text", "text": "Failed."}],
+            "isError": True,
+            "_meta": {"trunkline/failure": it},
+        }
+        for it in RECORDS
+    ]
     return {
         f"<{side} records>": [mcp(f"{side}__raw", result=result) for result in results],
         f"<{side} faults>": [mcp(f"{side}__die"), mcp(f"{side}__progress", steps=1, then="die")],

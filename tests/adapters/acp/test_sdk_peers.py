@@ -12,11 +12,11 @@ from tests.support.acp_schema import check_message
 from tests.support.world import ALLOW_ALL, SERVER, TRUNKLINE, builtin, mcp
 from trunkline.events.laws import check_laws
 
+pytestmark = pytest.mark.full
+
 SDK_SERVER = """
 from mcp.server.mcpserver import MCPServer
 
-
-pytestmark = pytest.mark.full
 server = MCPServer("maths")
 
 @server.tool()

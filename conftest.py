@@ -1,11 +1,14 @@
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.fixtures"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
+# It would also draw literals from whatever modules a worker has imported, and so differ from run to run.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_itemcollected(item):

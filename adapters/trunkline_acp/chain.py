@@ -14,7 +14,7 @@ EVENT_KEY = "trunkline/event"
 
 _EXACT = {
     "tool_start": ("toolCallId", "parentToolCallId", "locations", "terminalId"),
-    "tool_end": ("toolCallId", "failure", "resent", "structured", "locations"),
+    "tool_end": ("toolCallId", "failure", "resent", "structured"),
     "tool_roster_delta": ("delta",),
     "permission_request": ("requestId", "repeats"),
     "question": ("requestId",),

@@ -174,7 +174,15 @@ class Threads:
         if thread := self._threads.get(params.session_id):
             return thread
         advice = "Send session/new, session/load or session/resume."
-        raise rpc.RpcError(wire.NOT_FOUND, f"There is no session {params.session_id[:100]!r} open. {advice}")
+        raise rpc.RpcError(
+            wire.NOT_FOUND,
+            f"There is no session {params.session_id[:100]!r} open. {advice}",
+            _about(params.session_id),
+        )
+
+
+def _about(session_id: object) -> dict[str, object]:
+    return {"sessionId": session_id}
 
 
 @contextlib.contextmanager
@@ -184,7 +192,7 @@ def _failures_to(request: rpc.Request) -> Iterator[None]:
     except rpc.RpcError as error:
         request.fail(error)
     except NoSuchSession as error:
-        request.fail(rpc.RpcError(wire.NOT_FOUND, str(error)))
+        request.fail(rpc.RpcError(wire.NOT_FOUND, str(error), _about(request.params.get("sessionId"))))
     except (cmd.CommandRefused, WrongPlace) as error:
         request.fail(rpc.RpcError(rpc.INVALID_PARAMS, str(error)))
     except (ConfigError, EngineError, StoreError) as error:

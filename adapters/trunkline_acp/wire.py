@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry, outer_hub
-from trunkline.config.mistakes import describe
 from trunkline.events.parts import RunStatus
-from trunkline.events.record import Record
+from trunkline.events.record import Record, describe
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
 
 HUB_KEY = "trunkline/hub"

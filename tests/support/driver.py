@@ -45,6 +45,7 @@ class Driver:
             limits=Limits(),
             emit=lambda event: self.events.append(event.to_wire()),
             claim_hub_call=lambda tool: False,
+            is_hub_tool=lambda tool: tool == "echo",
             chosen=self.chosen,
         )
         self.engine = adapter(context)

@@ -1,14 +1,12 @@
 """Lists and reads the sessions that the agent made without a gateway, by asking a process of its own."""
 
 import contextlib
-import logging
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import anyio
 from pydantic import ValidationError
 
-from trunkline.config.folders import state_folder
 from trunkline.events.record import Json
 from trunkline.events.union import Event
 from trunkline.sessions.archive import Archive, Archived
@@ -19,8 +17,6 @@ from trunkline_acp.engine import history, wire
 from trunkline_acp.engine.greeting import Agent, hello, read_agent
 from trunkline_acp.engine.link import Link
 from trunkline_acp.wire import NOT_FOUND
-
-log = logging.getLogger(__name__)
 
 AGENTS_OWN = "agent-"
 """Before the agent's id for a session, it makes ours."""
@@ -40,7 +36,6 @@ class AcpArchive(Archive):
                 if page.next_cursor in (None, params.get("cursor")):
                     break
                 params["cursor"] = str(page.next_cursor)
-        ours = _read_ours()
         return [
             Archived(
                 AGENTS_OWN + it.session_id,
@@ -49,12 +44,11 @@ class AcpArchive(Archive):
                 it.updated_at.timestamp() if it.updated_at else None,
             )
             for it in found.values()
-            if ascii(it.session_id) not in ours
         ]
 
     async def history(self, session_id: str, cwd: Path) -> list[Event] | None:
         agents_id = session_id.removeprefix(AGENTS_OWN)
-        if agents_id == session_id or ascii(agents_id) in _read_ours():
+        if agents_id == session_id:
             return None
         updates: list[Json] = []
 
@@ -87,23 +81,3 @@ class AcpArchive(Archive):
         finally:
             with anyio.CancelScope(shield=True):
                 await link.child.stop()
-
-
-def note_as_ours(agents_id: str) -> None:
-    """The agent lists this session too, under an id that the store does not know."""
-    try:
-        with _ours().open("a") as file:
-            file.write(f"{agents_id!a}\n")
-    except OSError as error:
-        log.warning("a session will be listed twice, since %s cannot be written: %s", _ours(), error.strerror)
-
-
-def _read_ours() -> set[str]:
-    try:
-        return set(_ours().read_text(errors="replace").splitlines())
-    except OSError:
-        return set()
-
-
-def _ours() -> Path:
-    return state_folder() / "acp-agent-sessions"

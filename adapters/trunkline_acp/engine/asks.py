@@ -1,7 +1,7 @@
 """An agent's permission requests and forms as events, and the user's answers as its results. No I/O."""
 
 import difflib
-from collections.abc import Container
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,9 +35,9 @@ class _Ask:
 
 
 class Asks:
-    def __init__(self, calls: Calls, hub_tools: Container[str], *, is_gateway: bool) -> None:
+    def __init__(self, calls: Calls, is_hub_tool: Callable[[str], bool], *, is_gateway: bool) -> None:
         self._calls = calls
-        self._hub_tools = hub_tools
+        self._is_hub_tool = is_hub_tool
         self._is_gateway = is_gateway
         self._open: dict[str, _Ask] = {}
 
@@ -105,7 +105,7 @@ class Asks:
         report = params.tool_call
         is_about_more = bool(report.title or report.tool_name) and hub_tool(report) != tool
         once = [it for it in params.options if it.kind == "allow_once"]
-        return once[0] if tool and tool in self._hub_tools and not is_about_more and len(once) == 1 else None
+        return once[0] if tool and self._is_hub_tool(tool) and not is_about_more and len(once) == 1 else None
 
     def _permission(self, params: wire.PermissionRequest, card: ev.ToolStart | None) -> ev.PermissionRequest:
         report = params.tool_call

@@ -1,6 +1,6 @@
 """One session with one process of the agent: commands to it, and its updates and requests back."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from pydantic import ValidationError
@@ -29,7 +29,6 @@ class Conversation:
         peer: rpc.Peer,
         agent: Agent,
         borrower: Borrower,
-        hub_tools: Container[str],
         steers: Steers,
     ) -> None:
         self.agent = agent
@@ -45,7 +44,7 @@ class Conversation:
             Workspace(context.cwd), borrower.terminals, context.claim_hub_call, is_gateway=agent.is_gateway
         )
         self._translator = Translator(agent, calls)
-        self._asks = Asks(calls, hub_tools, is_gateway=agent.is_gateway)
+        self._asks = Asks(calls, context.is_hub_tool, is_gateway=agent.is_gateway)
         self._is_announced = False
         self._takes_asks = False
         self._changes: list[Callable[[], None]] = []

@@ -12,12 +12,11 @@ from trunkline.sessions.line_engine import LineEngine
 from trunkline.sessions.steers import Steers
 from trunkline.wire import rpc
 from trunkline_acp.engine import link
-from trunkline_acp.engine.archive import AGENTS_OWN, AcpArchive, note_as_ours
+from trunkline_acp.engine.archive import AGENTS_OWN, AcpArchive
 from trunkline_acp.engine.borrowing import Borrower
 from trunkline_acp.engine.conversation import Conversation
 from trunkline_acp.engine.greeting import Agent, hello, read_agent
 from trunkline_acp.engine.hub_calls import HUB_SERVER, LONGEST_PREFIX
-from trunkline_acp.engine.hub_tools import HubTools
 from trunkline_acp.engine.translate import unknown
 from trunkline_acp.wire import HUB_KEY, LOGIN_NEEDED
 
@@ -39,7 +38,6 @@ class AcpEngine(LineEngine):
 
     def __init__(self, context: EngineContext) -> None:
         super().__init__(context)
-        self._hub_tools = HubTools(context)
         self._steers = Steers()
         self._borrower = Borrower(context.editor, context.session_id)
         self._conversation: Conversation | None = None
@@ -63,10 +61,8 @@ class AcpEngine(LineEngine):
             agent = read_agent(await self._ask("initialize", hello(self._borrower.capabilities)))
             self.can_resume = agent.reopens_with is not None
             self.capabilities = ("steer",) if agent.steers_with else ()
-            if not agent.is_gateway:
-                await self._hub_tools.follow()
             conversation = self._conversation = Conversation(
-                context, self._peer, agent, self._borrower, self._hub_tools.names, self._steers
+                context, self._peer, agent, self._borrower, self._steers
             )
             await self._open_session(conversation)
         except rpc.RpcError as error:
@@ -88,7 +84,7 @@ class AcpEngine(LineEngine):
         self._conversation = None
         self._borrower.end()
         self._borrower = Borrower(self.context.editor, self.context.session_id)
-        await asyncio.gather(super().stop(), self._hub_tools.stop())
+        await super().stop()
 
     def send(self, command: cmd.Command) -> None:
         if (conversation := self._conversation) is None:
@@ -164,7 +160,7 @@ class AcpEngine(LineEngine):
         conversation.id = memory[_SESSION] = session_id
         conversation.hear_settings(opened)
         if conversation.agent.has_archive:
-            note_as_ours(session_id)
+            context.hide_archived(AGENTS_OWN + session_id)
 
     async def _reopen(self, conversation: Conversation, place: Json) -> bool:
         memory, cause = self.context.memory, "it has neither session/resume nor session/load"

@@ -32,9 +32,7 @@ class Settings:
         if state.current_mode_id is not None and (mode := self._mode_option() or self._mode):
             mode.value = state.current_mode_id
         if state.available_commands is not None:
-            # A gateway's reports would hide ours, which know of more calls.
-            ours = {it.name for it in slash.offered(())} if self._is_gateway else set()
-            self._commands = [_command(it) for it in state.available_commands if it.name not in ours]
+            self._commands = list(map(_command, state.available_commands))
         if not self._is_gateway:  # Its title is the prompt that we sent, with any note before it.
             self._title = state.title or self._title
 
@@ -46,7 +44,8 @@ class Settings:
 
     def has_command(self, text: str) -> bool:
         words = text.split(maxsplit=1)
-        return bool(words) and any(words[0] == f"/{it.name}" for it in self._commands or ())
+        theirs = (it for it in self._commands or () if it not in slash.REPORTS)
+        return bool(words) and any(words[0] == f"/{it.name}" for it in theirs)
 
     def value(self, option_id: str) -> str | bool | None:
         return option.value if (option := self._offered().get(option_id)) else None

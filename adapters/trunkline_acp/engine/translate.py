@@ -4,10 +4,9 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from trunkline.config.mistakes import describe
 from trunkline.events import union as ev
 from trunkline.events.parts import UNKNOWN_USAGE, PlanEntry, RunError, RunResult, RunStats, RunStatus, Usage
-from trunkline.events.record import Json
+from trunkline.events.record import Json, describe
 from trunkline.events.roster import ROSTER_KEY, RosterDelta
 from trunkline.wire import rpc
 from trunkline_acp import chain

@@ -11,9 +11,9 @@ from trunkline.events import union as ev
 from trunkline.store.errors import StoreError
 from trunkline.store.redaction import REDACTOR
 from trunkline.wire import codec
+from trunkline.wire.channel import LineChannel
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
-from trunkline.wire.pipes import LineWriter, read_lines
 from trunkline.wire.stdio import claim_stdio
 from trunkline_openseek import wire
 from trunkline_openseek.commands import CommandError, Dialect, accept_command
@@ -28,32 +28,28 @@ from trunkline_openseek.log_file import StorageError
 _GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record")
 _EVERY_GENERATION = Dialect()
 _LAST_WORDS_SEC = 1
-_LOOK_AGAIN_SEC = 0.5
-_MOST_LINES_WHILE_FULL = 1024
 
 
 def serve_stdio(flags: Flags) -> None:
     async def serve(gateway: Gateway) -> None:
         opened = await open_session(gateway, flags, last)
-        with claim_stdio() as (incoming, outgoing):
-            await _Connection(opened, incoming, outgoing, gateway.limits).serve()
+        with claim_stdio() as descriptors:
+            await _Connection(opened, descriptors, gateway.limits).serve()
 
     with ExitStack() as last:
         serve_until_stopped(serve, {name: flags[name] for name in _GATEWAYS_FLAGS})
 
 
 class _Connection:
-    def __init__(self, opened: Opened, incoming: int, outgoing: int, limits: Limits) -> None:
+    def __init__(self, opened: Opened, descriptors: tuple[int, int], limits: Limits) -> None:
         self._session = opened.session
         self._log = opened.log
         self._max_nesting = limits.max_nesting
-        self._writer = LineWriter(outgoing, self._stop)
-        self._reader = read_lines(incoming, limits.max_message_bytes, self._receive, self._end_input)
-        self._reader.pause()
+        self._channel = LineChannel(descriptors, limits, self._receive, self._end_input, self._stop)
+        self._channel.reader.pause()
+        self._writer = self._channel.writer
         self._log_has_failed = False
         self._takes_input = True
-        self._lines_while_full = 0
-        self._resuming: asyncio.Task[None] | None = None
         transcriber = Transcriber(self._give, self._log.last_sequence if self._log else 0)
         self._scheduler = Scheduler(self._session.send, transcriber, opened.policy, limits.max_queued_prompts)
         transcriber.put([*opened.first_lines])
@@ -69,8 +65,7 @@ class _Connection:
             self._stop()  # After a signal, the turn still gets its ending.
             with anyio.move_on_after(_LAST_WORDS_SEC, shield=True):
                 await relay
-            self._reader.close()
-            self._writer.close()
+            self._channel.close()
 
     def _stop(self) -> None:
         self._takes_input = False
@@ -79,15 +74,13 @@ class _Connection:
 
     async def _stop_when_orphaned(self) -> None:
         """EOF lets the work finish, but not for a client that has died, and perhaps left a silent engine."""
-        await self._reader.closed.wait()
-        while not self._writer.has_no_reader():
-            await asyncio.sleep(_LOOK_AGAIN_SEC)
+        await self._channel.deserted()
         self._stop()
 
     async def _relay(self) -> None:
         # What start-up has to say comes before the answer to any command.
         await self._show(await self._session.next_events() or [])
-        self._reader.resume()
+        self._channel.reader.resume()
         async for batch in self._session.events():
             await self._show(batch)
         await self._writer.emptied()
@@ -109,15 +102,6 @@ class _Connection:
                 self._obey(line)
         except (CommandError, codec.TooDeep) as error:
             self._give(wire.CommandError(error=str(error)))
-        # Answers pile up only if the client writes and does not read. One that is merely behind can cancel.
-        self._lines_while_full = self._lines_while_full + 1 if self._writer.is_full else 0
-        if self._lines_while_full > _MOST_LINES_WHILE_FULL and not self._reader.paused:
-            self._reader.pause()
-            self._resuming = asyncio.create_task(self._resume_with_room())
-
-    async def _resume_with_room(self) -> None:
-        await self._writer.room()
-        self._reader.resume()
 
     def _obey(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):

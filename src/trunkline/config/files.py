@@ -9,12 +9,13 @@ from pydantic import Field, ValidationError
 
 from trunkline.config.entries import EngineConfig, LimitsEntry, RetentionEntry, Rule, Settings
 from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
-from trunkline.config.mistakes import describe, keys_of, warn_of_typos
+from trunkline.config.mistakes import keys_of, warn_of_typos
 from trunkline.config.model import Config, ConfigError
 from trunkline.config.secrets import secrets_written_in
 from trunkline.config.servers import read_server, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
+from trunkline.events.record import describe
 
 log = logging.getLogger(__name__)
 

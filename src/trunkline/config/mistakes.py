@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable
 
 from pydantic import BaseModel
 
-from trunkline.events.record import describe as describe
-
 log = logging.getLogger(__name__)
 
 

@@ -18,11 +18,12 @@ from trunkline.config.entries import (
     ServerEntry,
     Settings,
 )
-from trunkline.config.mistakes import describe, keys_of, warn_of_typos
+from trunkline.config.mistakes import keys_of, warn_of_typos
 from trunkline.config.model import ConfigError
 from trunkline.config.spellings import OTHER_SPELLINGS, respell
 from trunkline.config.syntax import read_env_file
 from trunkline.config.variables import Variables
+from trunkline.events.record import describe
 
 
 class _Switch(Settings):

@@ -47,6 +47,9 @@ class EngineContext:
     """What the adapter needs to resume its conversation in another gateway. Saved after each `session_info`
     and each run."""
     editor: Editor | None = None
+    is_hub_tool: Callable[[str], bool] = lambda name: False
+    hide_archived: Callable[[str], None] = lambda session_id: None
+    """For an engine whose archive has this session under another id, so that it is not listed twice."""
 
 
 class Engine(ABC):

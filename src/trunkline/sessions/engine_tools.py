@@ -88,6 +88,9 @@ class EngineTools:
             for watcher in self.roster_watchers:
                 watcher(delta)
 
+    def has(self, name: str) -> bool:
+        return name == waiting.WAIT_CALL or name in self._hub.roster.usable
+
     def claim(self, name: str) -> bool:
         if not self._unclaimed[name]:
             return False

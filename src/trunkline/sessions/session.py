@@ -177,6 +177,8 @@ class Session:
                         chosen=self.settings.for_engine,
                         memory=self._journal.state.engine_memory,
                         editor=self.editor,
+                        is_hub_tool=self._tools.has,
+                        hide_archived=self._shelf.hide,
                         inherited_fds=(engines_lock.fd,) if engines_lock else (),
                     )
                     await self._drive(self._choice.adapter(context))

@@ -98,7 +98,8 @@ class Settings:
     def hear(self, info: ev.SessionInfo) -> None:
         """From the engine. What it leaves out is unchanged."""
         if info.commands is not None:
-            self.engine_commands = info.commands
+            # A gateway's reports would hide ours, which know of more calls.
+            self.engine_commands = [it for it in info.commands if it not in slash.REPORTS]
         if info.options is not None:
             before = {option.id: option.value for option in self._state.engine_options or ()}
             self._state.engine_options = list(map(_beside_ours, info.options))

@@ -17,7 +17,7 @@ from trunkline.wire import codec
 
 _MOST_CALLS = 50
 _CHANGES = "/changes"
-_REPORTS = (
+REPORTS = (
     SlashCommand(name="tools", description="List the MCP servers and their tools"),
     SlashCommand(name="calls", description="List this session's MCP calls, and how each ended"),
     SlashCommand(name="changes", description="Show the edits that the engine made in this session"),
@@ -33,7 +33,7 @@ NEEDS = {"compact": "compact", "goal": "set_goal"}
 
 
 def offered(capabilities: Collection[str]) -> list[SlashCommand]:
-    return [*(it for it in _FOR_THE_ENGINE if NEEDS[it.name] in capabilities), *_REPORTS]
+    return [*(it for it in _FOR_THE_ENGINE if NEEDS[it.name] in capabilities), *REPORTS]
 
 
 def split(text: str) -> tuple[str | None, str]:

@@ -8,11 +8,12 @@ from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.store.database import Database, storable
-from trunkline.store.errors import AmbiguousSession, NoSuchSession, SessionBusy
+from trunkline.store.errors import AmbiguousSession, NoSuchSession, SessionBusy, StoreError
 from trunkline.store.journal import Heading, Journal, SessionState
 from trunkline.store.locks import Lock
 
 _HEADING = "id, engine, cwd, title, updated"
+_HIDE = "REPLACE INTO deleted_sessions VALUES (?)"
 _PAGE = 100
 _OWNER_WAIT_SEC = 1  # An editor may reopen a thread as its last gateway closes it.
 _ENGINE_WAIT_SEC = 4  # By then a dead gateway's watcher has killed its engine.
@@ -54,9 +55,14 @@ class Shelf:
         try:
             with self._database.transaction(durable=True):
                 self._erase(storable(session_id))
-                self._database.write("REPLACE INTO deleted_sessions VALUES (?)", (storable(session_id),))
+                self._database.write(_HIDE, (storable(session_id),))
         finally:
             ownership.release()
+
+    def hide(self, session_id: str) -> None:
+        """Never offer the engine's own session of this id. If that is not stored, it is merely listed."""
+        with contextlib.suppress(StoreError):
+            self._database.write(_HIDE, (storable(session_id),))
 
     def prune(self, session_id: str) -> bool:
         """False if it is open."""

@@ -1,4 +1,4 @@
-"""A JSON-RPC peer that serves a client on a pair of descriptors."""
+"""Serves a client on a pair of descriptors: as lines, or as a JSON-RPC peer."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,36 +11,53 @@ from trunkline.wire.rpc import Handler, Peer
 # Answers can pile up only if the client sends requests and does not read. A few are let through, so that
 # a client that is merely behind can still cancel.
 _MOST_LINES_WHILE_FULL = 1024
+_LOOK_AGAIN_SEC = 0.2
 
 
-class Channel:
+class LineChannel:
     def __init__(
         self,
-        incoming: int,
-        outgoing: int,
-        handler: Handler,
+        descriptors: tuple[int, int],
         limits: Limits,
-        on_end: Callable[[], None],
+        on_line: Callable[[bytes | Oversized], None],
+        on_input_end: Callable[[], None],
+        on_output_end: Callable[[], None],
     ) -> None:
-        """`on_end` is called when the client closes either descriptor, so perhaps twice."""
-        self.writer = LineWriter(outgoing, on_end)
-        self.peer = Peer(self.writer, handler, limits.max_nesting)
-        self._reader = read_lines(incoming, limits.max_message_bytes, self._receive, on_end)
+        incoming, outgoing = descriptors
+        self.writer = LineWriter(outgoing, on_output_end)
+        self.reader = read_lines(incoming, limits.max_message_bytes, self._receive, on_input_end)
+        self._on_line = on_line
         self._lines_while_full = 0
         self._resuming: asyncio.Task[None] | None = None
 
+    async def deserted(self) -> None:
+        """Wait until the client has closed both descriptors. A broken output shows only in a write."""
+        await self.reader.closed.wait()
+        while not self.writer.has_no_reader():
+            await asyncio.sleep(_LOOK_AGAIN_SEC)
+
     def close(self) -> None:
-        self._reader.close()
+        self.reader.close()
         self.writer.flush()
         self.writer.close()
 
     def _receive(self, line: bytes | Oversized) -> None:
-        self.peer.receive(line)
+        self._on_line(line)
         self._lines_while_full = self._lines_while_full + 1 if self.writer.is_full else 0
-        if self._lines_while_full > _MOST_LINES_WHILE_FULL and not self._reader.paused:
-            self._reader.pause()
+        if self._lines_while_full > _MOST_LINES_WHILE_FULL and not self.reader.paused:
+            self.reader.pause()
             self._resuming = asyncio.create_task(self._resume_with_room())
 
     async def _resume_with_room(self) -> None:
         await self.writer.room()
-        self._reader.resume()
+        self.reader.resume()
+
+
+class Channel(LineChannel):
+    def __init__(
+        self, incoming: int, outgoing: int, handler: Handler, limits: Limits, on_end: Callable[[], None]
+    ) -> None:
+        """`on_end` is called when the client closes either descriptor, so perhaps twice."""
+        super().__init__((incoming, outgoing), limits, lambda line: None, on_end, on_end)
+        self.peer = Peer(self.writer, handler, limits.max_nesting)
+        self._on_line = self.peer.receive

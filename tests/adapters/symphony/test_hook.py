@@ -11,11 +11,11 @@ from tests.support.world import ALLOW_ALL, BIN, builtin, editors_server, tool, u
 
 SYMPHONY = ("--engine", "symphony")
 REPEAT = {"text": "{result}"}
+pytestmark = pytest.mark.full
 USERS_ADDON = """
 from core_harness import Tool
 
 
-pytestmark = pytest.mark.full
 def setup(api):
     api.register_tool(Tool(lambda: "mine", name="users_tool", description="The user's."))
 """

@@ -117,6 +117,18 @@ DURING = st.one_of(
     ),
 )
 NAMES = st.lists(TEXT, max_size=2)
+DELTA = filled(
+    ev.ToolRosterDelta,
+    delta=filled(
+        RosterDelta,
+        source=TEXT,
+        from_digest=TEXT,
+        to_digest=TEXT,
+        added=NAMES,
+        removed=NAMES,
+        changed=NAMES,
+    ),
+)
 ALONE = st.one_of(
     filled(ev.TextDelta, delta=TEXT),
     filled(ev.ReasoningDelta, delta=TEXT),
@@ -150,18 +162,7 @@ ALONE = st.one_of(
         delivery=st.just("blocked"),
         text=TEXT,
     ),
-    filled(
-        ev.ToolRosterDelta,
-        delta=filled(
-            RosterDelta,
-            source=TEXT,
-            from_digest=TEXT,
-            to_digest=TEXT,
-            added=NAMES,
-            removed=NAMES,
-            changed=NAMES,
-        ),
-    ),
+    DELTA,
 )
 ASKED = {"request_id": st.just("r"), "tool_call_id": maybe(st.just("c"))}
 OPTION = filled(
@@ -220,9 +221,7 @@ def test_a_call_and_all_that_happens_in_it(start, during, end):
 
 
 @few
-@given(
-    START, END, ALONE.filter(lambda it: isinstance(it, ev.ToolRosterDelta) or it.type == "notice" != it.code)
-)
+@given(START, END, DELTA | filled(ev.Notice, level=one_of(ev.Notice, "level"), code=TEXT, text=TEXT))
 def test_the_keys_that_every_client_gets_are_enough_for_verdicts_deltas_and_nesting(start, end, news):
     first, last, heard = there_and_back([start, end, news], without=[chain.EVENT_KEY])
     assert first.parent_tool_call_id == start.parent_tool_call_id
@@ -236,7 +235,7 @@ def test_the_keys_that_every_client_gets_are_enough_for_verdicts_deltas_and_nest
 def test_a_request_and_its_answer(request, typed):
     ask, replies = Ask(request, None, takes_forms=True), []
     params = over_the_wire(chain.marked(ask.params(), request))
-    asks = Asks(reader().calls, (), is_gateway=True)
+    asks = Asks(reader().calls, lambda tool: False, is_gateway=True)
     [read] = asks.open(rpc.Request(SimpleNamespace(send=replies.append), 1, ask.method, params))
     assert read.to_wire() | {"requestId": "r"} == request.to_wire()
     if isinstance(request, ev.Question):

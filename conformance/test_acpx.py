@@ -35,6 +35,8 @@ def test_a_run_with_a_permission_request_and_an_mcp_call(world, model, engine, p
     check_message(messages[-1], "session/prompt")
     assert messages[-1]["result"] == {"stopReason": "end_turn"}
     assert [message["method"] for message in ours].count("session/request_permission") == 1
-    assert ('{"n": 1}' if ran else "rejected") in ours[-1]["params"]["update"]["content"]["text"]
+    updates = [message["params"].get("update", {}) for message in ours]
+    said = [it["content"]["text"] for it in updates if it.get("sessionUpdate") == "agent_message_chunk"]
+    assert ('{"n": 1}' if ran else "rejected") in "".join(said)
     assert world.ran() == ran
     check_laws(*world.streams())

@@ -1,0 +1,1 @@
+"""Finds tools from a model's or a person's own words."""

@@ -1,7 +1,8 @@
 """What of a tool is searched. Its server wrote it, so every part is bounded and none need be well formed."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from trunkline.hub.roster import Route
@@ -16,11 +17,16 @@ _REPEATS = 2
 
 
 class Fields(NamedTuple):
-    name: list[str]
-    server: list[str]
-    summary: list[str]
-    details: list[str]
-    parameters: list[str]
+    """Each holds words, with spaces between."""
+
+    name: str
+    server: str
+    summary: str
+    details: str
+    parameters: str
+
+    def words(self) -> set[str]:
+        return set(" ".join(self).split())
 
 
 def fields_of(route: Route) -> Fields:
@@ -58,9 +64,9 @@ def _schema_texts(schema: object) -> Iterator[str]:
             pending += node[:_SCHEMA_NODES]
         elif isinstance(node, dict):
             if isinstance(properties := node.get("properties"), dict):
-                pending += [*properties, *properties.values()][:_SCHEMA_NODES]
+                pending += islice(chain(properties, properties.values()), _SCHEMA_NODES)
             if isinstance(definitions := node.get("$defs") or node.get("definitions"), dict):
-                pending.append(list(definitions.values()))
+                pending += islice(definitions.values(), _SCHEMA_NODES)
             keys = ("description", "enum", "const", "items", "anyOf", "oneOf", "allOf")
             pending += [node[key] for key in keys if key in node]
 
@@ -69,6 +75,11 @@ def _text(value: object, limit: int) -> str:
     return value[:limit] if isinstance(value, str) else ""
 
 
-def _kept(text: str, repeats: int) -> list[str]:
-    counts = Counter(word for word in words_of(text) if word not in STOP_WORDS)
-    return [word for word, count in counts.items() for _ in range(min(count, repeats))]
+def _kept(text: str, repeats: int) -> str:
+    said: dict[str, int] = {}
+    kept = []
+    for word in words_of(text):
+        said[word] = said.get(word, 0) + 1
+        if said[word] <= repeats and word not in STOP_WORDS:
+            kept.append(word)
+    return " ".join(kept)

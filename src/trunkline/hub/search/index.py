@@ -1,73 +1,124 @@
 """A roster's tools, ranked for a query."""
 
 import heapq
-from collections import defaultdict
-from functools import cached_property
-from itertools import chain, count
+import math
+import threading
+from collections import Counter, defaultdict
+from itertools import count
 from typing import NamedTuple
 
 from trunkline.hub.roster import Roster, Route
 from trunkline.hub.search.fields import Fields, fields_of
 from trunkline.hub.search.query import Idea, QueryReader
 from trunkline.hub.search.spelling import Vocabulary
-from trunkline.hub.search.table import Table
-from trunkline.hub.search.words import is_unspaced, words_of
+from trunkline.hub.search.tables import Tables
 
 
 class ToolIndex:
-    """Any thread may use it, one at a time."""
+    """Any thread may use it. It opens nothing until it follows a roster."""
 
     def __init__(self) -> None:
-        self._digest: str | None = None
-        self._routes: dict[int, Route] = {}
-        self._rows = count()
+        # A cancelled search runs on in its thread, and must not have SQLite closed under it.
+        self._lock = threading.Lock()
+        self._open: _OpenIndex | None = None
+
+    def follow(self, roster: Roster) -> None:
+        with self._lock:
+            self._open = self._open or _OpenIndex()
+            self._open.follow(roster)
+
+    def search(self, query: str, limit: int) -> list[str]:
+        """Exposed names, best first."""
+        with self._lock:
+            return self._open.search(query, limit) if self._open and limit > 0 else []
+
+    def close(self) -> None:
+        with self._lock:
+            if self._open:
+                self._open.close()
+                self._open = None
+
+
+class _Entry(NamedTuple):
+    name: str
+    fingerprint: str
+    fields: Fields
+
+
+class _OpenIndex:
+    def __init__(self) -> None:
+        self._tables = Tables()
         self._vocabulary = Vocabulary()
-        self._named: dict[str, list[str]] = {}
-
-    @cached_property
-    def _table(self) -> Table:
-        return Table()
-
-    @cached_property
-    def _reader(self) -> QueryReader:
-        return QueryReader(self._table.stem, self._vocabulary)
+        self._reader = QueryReader(self._tables.stem, self._vocabulary)
+        self._digest: str | None = None
+        self._entries: dict[int, _Entry] = {}
+        self._rows = count()
+        self._routes_called: dict[str, list[Route]] = {}
 
     def follow(self, roster: Roster) -> None:
         if roster.digest == self._digest:
             return
-        stale = [row for row, route in self._routes.items() if roster.fingerprints.get(route.name) != route.fingerprint]
+        stale = [
+            row
+            for row, entry in self._entries.items()
+            if roster.fingerprints.get(entry.name) != entry.fingerprint
+        ]
         for row in stale:
-            self._vocabulary.remove(chain(*fields_of(self._routes.pop(row))))
-        kept = {route.name for route in self._routes.values()}
-        self._table.change(stale, (self._admit(route) for name, route in roster.usable.items() if name not in kept))
+            self._vocabulary.remove(self._entries.pop(row).fields.words())
+        kept = {entry.name for entry in self._entries.values()}
+        added = {}
+        self._routes_called = {}
+        for name, route in roster.usable.items():
+            for alias in {_bare(name), _bare(route.tool)}:
+                self._routes_called.setdefault(alias, []).append(route)
+            if name not in kept:
+                row = next(self._rows)
+                added[row] = fields = fields_of(route)
+                self._entries[row] = _Entry(name, route.fingerprint, fields)
+                self._vocabulary.add(fields.words())
+        self._tables.change(stale, added)
         self._digest = roster.digest
 
     def search(self, query: str, limit: int) -> list[str]:
-        """Exposed names, best first."""
-        scores: defaultdict[int, float] = defaultdict(float)
-        for idea in self._reader.ideas(query):
-            for row, score in self._scores(idea).items():
-                scores[row] += score
-        ranked = heapq.nsmallest(limit, ((-score, self._routes[row].name) for row, score in scores.items()))
-        return list(dict.fromkeys([*self._exactly(query), *(name for _, name in ranked)]))[: max(limit, 0)]
+        return list(dict.fromkeys(self._named(query) + self._ranked(query, limit)))[:limit]
 
     def close(self) -> None:
-        self._table.close()
+        self._tables.close()
 
-    def _admit(self, route: Route) -> tuple[int, Fields]:
-        row, fields = next(self._rows), fields_of(route)
-        self._routes[row] = route
-        self._vocabulary.add(chain(*fields))
-        return row, fields
+    def _named(self, query: str) -> list[str]:
+        routes = self._routes_called.get(_bare(query), [])
+        exact = query.strip()
+        return [
+            route.name
+            for route in sorted(routes, key=lambda route: (route.name != exact, route.tool != exact))
+        ]
 
-    def _exactly(self, query: str) -> list[str]:
-        name = query.strip()
-        return sorted(route.name for route in self._routes.values() if name in (route.name, route.tool))
+    def _ranked(self, query: str, limit: int) -> list[str]:
+        totals: defaultdict[int, float] = defaultdict(float)
+        ideas_met: Counter[int] = Counter()
+        for idea in self._reader.ideas(query):
+            strengths = self._strengths(idea)
+            # Rarity belongs to the idea: an unusual word for "get" tells no more than "get" does.
+            rarity = math.log((len(self._entries) + 1) / (len(strengths) + 0.5))
+            for row, strength in strengths.items():
+                totals[row] += rarity * strength
+            ideas_met.update(strengths.keys())
+        # Meeting most of a query beats meeting one rare word of it.
+        order = (
+            (-total * math.sqrt(ideas_met[row]), self._entries[row].name) for row, total in totals.items()
+        )
+        return [name for _, name in heapq.nsmallest(limit, order)]
 
-    def _scores(self, idea: Idea) -> dict[int, float]:
-        """Only a tool's best wording counts, so that a pile of synonyms earns no more than one."""
+    def _strengths(self, idea: Idea) -> dict[int, float]:
+        """Only a tool's best match counts, so a pile of synonyms earns no more than one."""
         best: dict[int, float] = {}
         for wording, share in idea.items():
-            for row, score in self._table.scores(words_of(wording)):
-                best[row] = max(best.get(row, 0), share * score)
+            for scale, hits in self._tables.matches(wording):
+                for row, score in hits:
+                    if (strength := share * scale * score) > best.get(row, 0):
+                        best[row] = strength
         return best
+
+
+def _bare(name: str) -> str:
+    return name.strip().strip("`'\"").lower()

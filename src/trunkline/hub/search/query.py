@@ -1,6 +1,7 @@
 """Turns a query into ideas: what each of its words may stand for in a tool's definition."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from trunkline.hub.search.spelling import Vocabulary
 from trunkline.hub.search.thesaurus import Stem, read_thesaurus
@@ -9,14 +10,19 @@ from trunkline.hub.search.words import STOP_WORDS, is_unspaced, runs_of, words_o
 _QUERY_CHARS = 1000
 _IDEAS = 48
 _PHRASE_WORDS = 3
-_PHRASE_CHARACTERS = 4
+_WORD_CHARACTERS = 5
+_SHORTEST_PREFIX = 4
 
-_SYNONYM = 0.6
-_TRANSLATION = 0.8
-_RESPELLING = 0.7
+_SYNONYM = 0.65
+_TRANSLATION = 0.9
+_RESPELLING = 0.6
+_COMPLETION = 0.5
 
 Idea = dict[str, float]
-"""Wordings of one thing that was asked for, each with the share of its score that counts."""
+"""Wordings of one thing that was asked for, each with the share of its score that counts.
+
+A wording that ends in `*` is the start of a word.
+"""
 
 
 class QueryReader:
@@ -26,35 +32,44 @@ class QueryReader:
         self._thesaurus = read_thesaurus(stem)
 
     def ideas(self, query: str) -> list[Idea]:
-        query = query[:_QUERY_CHARS]
-        words = words_of(query)
-        ideas = {word: {word: 1.0} for word in words if word not in STOP_WORDS}
-        ideas = dict(list(ideas.items())[:_IDEAS])
-        phrases = list(dict.fromkeys([*ideas, *self._phrases(runs_of(query.lower()))]))
-        for phrase, stem in zip(phrases, self._stem(phrases), strict=True):
-            if others := self._thesaurus.get(stem):
-                idea = ideas.setdefault(phrase, {})
-                for other in others:
-                    idea.setdefault(other, _SYNONYM if is_unspaced(other) == is_unspaced(phrase) else _TRANSLATION)
-            elif phrase in ideas and not is_unspaced(phrase):
-                ideas[phrase] |= dict.fromkeys(self._vocabulary.respellings(phrase), _RESPELLING)
-            if " " in phrase and (joined := phrase.replace(" ", "")) in self._vocabulary:
-                ideas.setdefault(phrase, {})[joined] = 1.0
-        return list(ideas.values())[: 2 * _IDEAS]
+        runs = runs_of(query[:_QUERY_CHARS])
+        words = (word for run in runs for word in (self._cut(run) if is_unspaced(run) else words_of(run)))
+        phrases = [word for word in dict.fromkeys(words) if word not in STOP_WORDS]
+        phrases += dict.fromkeys(_neighbours(runs))
+        ideas = map(self._idea, phrases, self._stem(phrases))
+        return list(islice(filter(None, ideas), _IDEAS))
 
-    def _phrases(self, runs: list[str]) -> Iterator[str]:
-        for start, run in enumerate(runs):
-            if is_unspaced(run):
-                yield from self._known_words(run)
-            else:
-                for end in range(start + 2, min(start + _PHRASE_WORDS, len(runs)) + 1):
-                    yield " ".join(runs[start:end])
+    def _idea(self, phrase: str, stem: str) -> Idea:
+        idea = {
+            other: _SYNONYM if is_unspaced(other) == is_unspaced(phrase) else _TRANSLATION
+            for other in self._thesaurus.get(stem, [])
+        }
+        if " " in phrase:
+            joined = phrase.replace(" ", "")
+            return idea | {joined: 1} if joined in self._vocabulary else idea
+        if is_unspaced(phrase):
+            if len(phrase) == 1:  # The index holds pairs.
+                idea[f"{phrase}*"] = _COMPLETION
+        elif not idea and phrase not in self._vocabulary:
+            idea = dict.fromkeys(self._vocabulary.respellings(phrase), _RESPELLING)
+            if len(phrase) >= _SHORTEST_PREFIX:
+                idea[f"{phrase}*"] = _COMPLETION
+        return idea | {phrase: 1}
 
-    def _known_words(self, run: str) -> Iterator[str]:
-        """The longest word of the thesaurus at each point, so that 文件夹 is not also read as 文件."""
-        while run:
-            candidates = (run[:length] for length in range(_PHRASE_CHARACTERS, 0, -1))
-            word = next((word for word in candidates if word in self._thesaurus), "")
-            if word:
-                yield word
-            run = run[len(word) or 1 :]
+    def _cut(self, run: str) -> Iterator[str]:
+        """Chinese, as the longest known word at each point and as pairs of characters in between."""
+        start = 0
+        while start < len(run):
+            candidates = (run[start : start + length] for length in range(_WORD_CHARACTERS, 0, -1))
+            known = next((word for word in candidates if word in self._thesaurus or word in STOP_WORDS), "")
+            if known:
+                yield known
+            if len(known) < 2 and (start + 1 < len(run) or start == 0):
+                yield run[start : start + 2]
+            start += len(known) or 1
+
+
+def _neighbours(runs: list[str]) -> Iterator[str]:
+    for length in range(2, _PHRASE_WORDS + 1):
+        for start in range(len(runs) - length + 1):
+            yield " ".join(runs[start : start + length]).lower()

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 from string import ascii_lowercase
 
-_GUESSED_LENGTHS = range(5, 25)
+_GUESSED_LENGTHS = range(4, 25)
 _SHORTEST_PART = 3
+_GUESSES = 4
 
 
 class Vocabulary:
@@ -13,7 +14,7 @@ class Vocabulary:
         self._uses: Counter[str] = Counter()
 
     def __contains__(self, word: str) -> bool:
-        return self._uses[word] > 0
+        return word in self._uses
 
     def add(self, words: Iterable[str]) -> None:
         self._uses.update(words)
@@ -26,7 +27,7 @@ class Vocabulary:
 
     def respellings(self, word: str) -> list[str]:
         """Known words one slip of the finger away, and pairs of known words that were run together."""
-        if word in self or len(word) not in _GUESSED_LENGTHS:
+        if len(word) not in _GUESSED_LENGTHS:
             return []
         guesses = []
         for cut in range(len(word) + 1):
@@ -36,4 +37,4 @@ class Vocabulary:
             guesses += [slip for slip in slips if slip in self._uses]
             if min(len(head), len(tail)) >= _SHORTEST_PART and head in self and tail in self:
                 guesses.append(f"{head} {tail}")
-        return guesses
+        return sorted(set(guesses), key=lambda guess: (-self._uses[guess], guess))[:_GUESSES]

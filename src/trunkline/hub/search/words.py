@@ -3,16 +3,16 @@
 import re
 import unicodedata
 
-_HAN = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
-_RUN = re.compile(rf"[{_HAN}]+|[^\W_{_HAN}]+")
-_UNSPACED = re.compile(rf"[{_HAN}]")
-_CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-zA-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
+_RUN = re.compile(rf"[{_IDEOGRAPHS}]+|[^\W_{_IDEOGRAPHS}]+")
+_UNSPACED = re.compile(rf"[{_IDEOGRAPHS}]")
+_CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 STOP_WORDS = frozenset(
     """a about am an and any are as at be been being but by can could d did do does for from had has have he
-    her here him his how i if in into is it its just let ll m may me might my need of on one or our out please
+    her here him his how i if in into is it its just let ll m may me might my need of on one or our please
     re s shall she should so some someone something t than that the their them then there these they this those
-    to up us ve want was we were what when where which who whom why will with would you your
+    to us ve want was we were what when where which who whom why will with would you your
     一下 一个 一条 一些 什么 哪些 这个 那个 帮我 我的 我想 我要 可以 怎么 如何 关于 是否 请问""".split()  # noqa: SIM905
 )
 

@@ -3,7 +3,7 @@
 import heapq
 import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -95,17 +95,18 @@ class _OpenIndex:
 
     def _ranked(self, query: str, limit: int) -> list[str]:
         totals: defaultdict[int, float] = defaultdict(float)
-        ideas_met: Counter[int] = Counter()
+        breadths: defaultdict[int, float] = defaultdict(float)
         for idea in self._reader.ideas(query):
             strengths = self._strengths(idea)
             # Rarity belongs to the idea: an unusual word for "get" tells no more than "get" does.
             rarity = math.log((len(self._entries) + 1) / (len(strengths) + 0.5))
             for row, strength in strengths.items():
                 totals[row] += rarity * strength
-            ideas_met.update(strengths.keys())
-        # Meeting most of a query beats meeting one rare word of it.
+                breadths[row] += strength
+        # Meeting most of a query beats meeting one rare word of it. Breadth adds strengths and not
+        # matches, or a tool that mentions everything once would win.
         order = (
-            (-total * math.sqrt(ideas_met[row]), self._entries[row].name) for row, total in totals.items()
+            (-total * math.sqrt(breadths[row]), self._entries[row].name) for row, total in totals.items()
         )
         return [name for _, name in heapq.nsmallest(limit, order)]
 

@@ -11,8 +11,8 @@ _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 STOP_WORDS = frozenset(
     """a about am an and any are as at be been being but by can could d did do does for from had has have he
     her here him his how i if in into is it its just let ll m may me might my need of on one or our please
-    re s shall she should so some someone something t than that the their them then there these they this those
-    to us ve want was we were what when where which who whom why will with would you your
+    re s shall she should so some someone something t than that the their them then there these they this
+    those to us ve want was we were what when where which who whom why will with would you your
     一下 一个 一条 一些 什么 哪些 这个 那个 帮我 我的 我想 我要 可以 怎么 如何 关于 是否 请问""".split()  # noqa: SIM905
 )
 

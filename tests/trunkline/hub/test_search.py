@@ -88,6 +88,7 @@ def test_every_part_of_a_tool_is_searched(find, wanted):
         ("天气怎么样", "Weather."),
         ("weather", "查询天气预报"),
         ("熊猫在哪", "寻找大熊猫"),
+        ("截个屏", "A screenshot."),
         ("熊", "寻找大熊猫"),
         ("giraffe", "A girafe."),
         ("girafef", "A giraffe."),

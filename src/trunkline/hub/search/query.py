@@ -12,6 +12,8 @@ _IDEAS = 48
 _PHRASE_WORDS = 3
 _WORD_CHARACTERS = 5
 _SHORTEST_PREFIX = 4
+_INFIX = "个"
+"""Spoken Chinese puts it inside a word: 截个屏 is 截屏."""
 
 _SYNONYM = 0.65
 _TRANSLATION = 0.9
@@ -33,6 +35,7 @@ class QueryReader:
 
     def ideas(self, query: str) -> list[Idea]:
         runs = runs_of(query[:_QUERY_CHARS])
+        runs += [run.replace(_INFIX, "") for run in runs if _INFIX in run[1:-1]]
         words = (word for run in runs for word in (self._cut(run) if is_unspaced(run) else words_of(run)))
         phrases = [word for word in dict.fromkeys(words) if word not in STOP_WORDS]
         phrases += dict.fromkeys(_neighbours(runs))

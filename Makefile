@@ -23,6 +23,7 @@ bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp
 	$(BIN)/python -m conformance.bench.mcp
 	$(BIN)/python -m conformance.bench.load
+	$(BIN)/python -m conformance.bench.search
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

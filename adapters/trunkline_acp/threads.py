@@ -98,11 +98,13 @@ class Threads:
     async def _new(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.NewSession, request)
         session = self._gateway.open_session(params.folder(), params.servers())
+        session.system_prompt = params.instructions()
         await self._present(request, session, sessionId=session.id)
 
     async def _reopen(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.OldSession, request)
         session = await self._gateway.reopen_session(params.session_id, params.folder(), params.servers())
+        session.system_prompt = params.instructions()
         await self._present(request, session)
 
     async def _present(self, request: rpc.Request, session: Session, **more: str) -> None:

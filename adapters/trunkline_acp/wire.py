@@ -44,9 +44,28 @@ class RemoteServer(Record):
     headers: list[Variable] = Field(default_factory=list)
 
 
+class Text(Record):
+    type: Literal["text"]
+    text: str
+
+
+class SystemPrompt(Record):
+    mode: Literal["append"]
+    content: list[Text]
+
+
 class NewSession(Record):
     cwd: str
     mcp_servers: list[Any] = Field(default_factory=list)
+    system_prompt: SystemPrompt | None = None
+
+    def instructions(self) -> str | None:
+        match self.system_prompt, self.model_extra:
+            case SystemPrompt(content=blocks), _:
+                return "\n\n".join(block.text for block in blocks)
+            case _, {"_meta": {"systemPrompt": {"append": str(text)}}}:  # The form that acpx sends.
+                return text
+        return None
 
     def folder(self) -> Path:
         if not (os.path.isabs(self.cwd) and os.path.isdir(self.cwd)):
@@ -89,11 +108,6 @@ class SetMode(InSession):
 class SetOption(InSession):
     config_id: str
     value: str | bool
-
-
-class Text(Record):
-    type: Literal["text"]
-    text: str
 
 
 class Image(Record):

@@ -65,7 +65,9 @@ class _Client:
     def on_request(self, request: rpc.Request) -> None:
         match request.method:
             case "initialize":
-                asked = request.params.get("protocolVersion")
+                asked, client = request.params.get("protocolVersion"), request.params.get("clientInfo")
+                if isinstance(client, dict) and client.get("name") == IDENTITY["name"]:
+                    self._tools.client_is_gateway()
                 request.reply(
                     {
                         "protocolVersion": asked if asked in LEGACY else LEGACY[0],
@@ -108,8 +110,8 @@ class _Client:
         if cancel := self._tools.call_tool(name, arguments or {}, reply):
             self._cancels[request.id] = cancel
 
-    def _roster_changed(self, delta: RosterDelta) -> None:
+    def _roster_changed(self, delta: RosterDelta | None) -> None:
         if self._has_listed and not self._channel.writer.is_full:
             self._channel.peer.notify(
-                "notifications/tools/list_changed", {"_meta": {ROSTER_KEY: delta.summary()}}
+                "notifications/tools/list_changed", {"_meta": {ROSTER_KEY: delta.summary()}} if delta else {}
             )

@@ -1,12 +1,13 @@
 """Runs `openseek serve`, and finds out what this build of it can do."""
 
 import asyncio
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, assert_never
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
-from trunkline.events.parts import ALLOW_ONCE, Option
+from trunkline.events.parts import ALLOW_ONCE, InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
 from trunkline.sessions.line_engine import LineEngine, flag_value, with_subcommand
@@ -18,6 +19,7 @@ from trunkline_openseek.archive import OpenseekArchive
 from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import HUB_PREFIX, HUB_SERVER, Calls
 from trunkline_openseek.keys import HUB_KEY
+from trunkline_openseek.log_file import log_path
 from trunkline_openseek.options import KEY_VARIABLES, Settings
 from trunkline_openseek.session_log import SessionLog, session_root
 from trunkline_openseek.translate import Translator
@@ -45,6 +47,7 @@ class OpenseekEngine(LineEngine):
     archive = OpenseekArchive
     tool_prefix = HUB_PREFIX
     call_limit_sec = 120
+    max_tools = 100
 
     def __init__(self, context: EngineContext) -> None:
         super().__init__(context)
@@ -64,11 +67,28 @@ class OpenseekEngine(LineEngine):
     def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> list[Option]:
         return Settings(argv, env).options()
 
+    @property
+    def window_tokens(self) -> int | None:
+        return self._settings.window
+
+    @property
+    def instruction_delivery(self) -> InstructionDelivery:
+        """openseek fixes its system prompt when it creates a session."""
+        is_resumed = os.path.exists(log_path(self._session_root, self.context.session_id))
+        return "prompt" if is_resumed else "system_prompt"
+
     async def start(self) -> None:
         self._forget_process()
+        is_new = self.instruction_delivery == "system_prompt"
+        if is_new and (text := self.context.instructions.text()):
+            self._settings.add_to_system_prompt(
+                text, self.context.cwd, self.context.folder / "instructions.md"
+            )
         self.spawn(self._command_line(), self._settings.env)
         self.write(_PROBE)
         if await self.lives_until(self._answered_probe):
+            if is_new:
+                self.context.instructions.are_in_system_prompt()
             self._log.read_new()  # What is there already belongs to earlier turns.
             return None
         ending = await self.lost()

@@ -1,13 +1,16 @@
-"""openseek's model and thinking level, which only its flags and environment can set."""
+"""openseek's model, thinking level and system prompt, which only its flags and environment can set."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from trunkline.events.parts import Choice, Option
+from trunkline.sessions.engine import EngineError
 from trunkline.sessions.line_engine import flag_value
 
 KEY_VARIABLES = ("DEEPSEEK", "KIMI", "GLM")
 
 _DEFAULT = "default"
+_ADDENDUM = "system-prompt-addendum-file"
 _WINDOWS = {
     "deepseek-v4-flash": 1_000_000,
     "deepseek-v4-pro": 1_000_000,
@@ -51,6 +54,17 @@ class Settings:
                 self.argv += [] if value == _DEFAULT else [f"--{name}", value]
         if self.key_variable != provider and self._value("api-url") == _DEFAULT:
             self._drop("api-key")  # One provider's key must not be sent to another.
+
+    def add_to_system_prompt(self, text: str, cwd: Path, file: Path) -> None:
+        """openseek takes one addendum, so `file` is written with the user's own and then `text`."""
+        users = self._value(_ADDENDUM)
+        try:
+            before = b"" if users == _DEFAULT else (cwd / users).read_bytes() + b"\n\n"
+            file.write_bytes(before + text.encode(errors="replace"))
+        except OSError as error:
+            raise EngineError(f"--{_ADDENDUM} {error.filename}: {error.strerror}.") from None
+        self._drop(_ADDENDUM)
+        self.argv += [f"--{_ADDENDUM}", str(file)]
 
     @property
     def _known_model(self) -> str:

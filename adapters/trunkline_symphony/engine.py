@@ -11,7 +11,7 @@ from anyio.lowlevel import RunVar
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
-from trunkline.events.parts import Option
+from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
 from trunkline.sessions.line_engine import LineEngine
@@ -45,6 +45,7 @@ class SymphonyEngine(LineEngine):
     )
     archive = SymphonyArchive
     tool_prefix = HUB_PREFIX
+    max_tools = 100  # With its own, that stays under the 128 that OpenAI takes.
 
     def __init__(self, context: EngineContext) -> None:
         super().__init__(context)
@@ -61,6 +62,10 @@ class SymphonyEngine(LineEngine):
     @classmethod
     def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
         return None
+
+    @property
+    def instruction_delivery(self) -> InstructionDelivery:
+        return "system_prompt"
 
     def _forget_process(self) -> None:
         self._ready = asyncio.Event()
@@ -121,6 +126,8 @@ class SymphonyEngine(LineEngine):
         match frame := wire.read(message):
             case wire.TrunklineHook():
                 self._hook_error = frame.error
+                if frame.has_instructions:
+                    self.context.instructions.are_in_system_prompt()
             case wire.Ready():
                 self._model = frame.model
                 if frame.protocol_version != _PROTOCOL:

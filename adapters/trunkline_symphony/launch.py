@@ -28,7 +28,10 @@ def command_line(context: EngineContext, model: str | None) -> list[str]:
 def environment(context: EngineContext, sessions: Path | None) -> dict[str, str]:
     """`sessions` replaces the folder in which Symphony looks for this session."""
     search_path = context.env.get("PYTHONPATH")
+    instructions = context.folder / "instructions.md"
+    instructions.write_bytes(context.instructions.text().encode(errors="replace"))
     settings = {
+        "instructions": str(instructions),
         "command": [context.endpoint.command, *context.endpoint.args],
         "prefix": HUB_PREFIX,
         "pythonpath": search_path,

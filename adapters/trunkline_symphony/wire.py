@@ -65,6 +65,7 @@ class TrunklineHook(Model):
     """Printed by our own add-on, once it has tried to reach the hub."""
 
     error: str | None = None
+    has_instructions: bool = False
 
 
 class Payload(Model):

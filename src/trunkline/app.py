@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
     from trunkline.config.entries import ServerEntry
     from trunkline.hub.booking import Books
+    from trunkline.hub.context.toolbox import Toolbox
     from trunkline.hub.hub import Hub
     from trunkline.hub.pool import Offer, ServerPool
     from trunkline.sessions.catalogue import Catalogue
@@ -131,14 +132,30 @@ class Gateway:
 
     def open_hub(self, source: str, offer: Offer, *, is_quiet: bool = False) -> Hub:
         """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
+        from trunkline.config.entries import ServerConfig
         from trunkline.hub.booking import Books
+        from trunkline.hub.context import own_tools
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
 
         config, books = self._config, Books(self.store.ledger)
         gate = Gate(config.rules_by_file, self.store.grants, offer.project, asks=False)
-        naming = Naming(config.max_name_length, ())
+        # Otherwise a server keeps such a name. It may be a gateway, whose own tool that is.
+        servers = [it for it in config.servers.values() if isinstance(it, ServerConfig)]
+        cuts = config.context.cuts_results or any(it.sets_results for it in servers)
+        defers = config.context.disclosure in ("always", "auto")
+        naming = Naming(config.max_name_length, own_tools.NAMES if cuts or defers else ())
         return Hub(source, config.servers, offer, self._pool, gate, books, naming, is_quiet=is_quiet)
+
+    def toolbox(self, hub: Hub) -> Toolbox:
+        from trunkline.hub.context.results import Results
+        from trunkline.hub.context.toolbox import Toolbox
+
+        session = hub.books.session
+        results = Results(self.store.results, session or hub.roster.source)
+        cap = self.engine.max_tools if session else None
+        room = cap and cap - 1  # Less one for `wait_call`.
+        return Toolbox(hub, self._config.context, results, for_engine=session is not None, most_tools=room)
 
     def login_to(self, server: str) -> Callable[[Callable[[str], None]], Awaitable[None]]:
         """`server` is a configured name or a URL. The result takes a function that prints to the user."""
@@ -209,6 +226,7 @@ class Gateway:
             | settings.env
             | {_DEPTH: depth + "+"},
             call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
+            max_tools=settings.max_tools or adapter.max_tools,
             startup_timeout_sec=settings.startup_timeout_sec,
         )
         keys = [choice.env.get(name, "") for name in adapter.key_variables]
@@ -256,7 +274,7 @@ class Gateway:
             recording = Recording(record, session_id) if (record := self.options.record) else None
             hub = self._open_engines_hub(books, Path(journal.heading.cwd), editors_servers, offer)
             session = self._sessions[session_id] = Session(
-                journal, past, shelf, self.engine, hub, self.limits
+                journal, past, shelf, self.engine, self.toolbox(hub), self.limits
             )
             if recording:
                 session.tap(recording.write)
@@ -268,6 +286,7 @@ class Gateway:
         self, books: Books, project: Path, editors_servers: dict[str, ServerEntry], offer: Offer | None
     ) -> Hub:
         from trunkline.config.entries import with_editors
+        from trunkline.hub.context import own_tools
         from trunkline.hub.gate import Gate
         from trunkline.hub.hub import Hub, Naming
         from trunkline.hub.pool import FolderAsRoot, Offer
@@ -283,7 +302,7 @@ class Gateway:
             pool=self._pool,
             gate=Gate(config.rules_by_file, self.store.grants, project, asks=True),
             books=books,
-            naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL,)),
+            naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL, *own_tools.NAMES)),
         )
 
     async def _live(self, session: Session, folder: Path, cleanup: ExitStack) -> None:

@@ -1,6 +1,7 @@
 """Drives an engine adapter with no session around it."""
 
 import sys
+from types import SimpleNamespace
 
 from tests.support.world import SERVER, until
 from trunkline.events import commands as cmd
@@ -45,6 +46,7 @@ class Driver:
             limits=Limits(),
             emit=lambda event: self.events.append(event.to_wire()),
             claim_hub_call=lambda tool: False,
+            instructions=SimpleNamespace(text=str, are_in_system_prompt=lambda: None),
             is_hub_tool=lambda tool: tool == "echo",
             chosen=self.chosen,
         )

@@ -26,6 +26,7 @@ parser.add_argument("--down-while", help="exit at once while this file exists")
 parser.add_argument("--noisy", action="store_true")
 parser.add_argument("--exit-on-probe", action="store_true")
 parser.add_argument("--gateway", action="store_true")
+parser.add_argument("--instructions")
 parser.add_argument("--revision", default="2025-11-25")
 options = parser.parse_args()
 writing = threading.Lock()
@@ -94,6 +95,8 @@ def run(request_id, name, arguments, token):
         result = text("retooled")
     elif name == "big":
         result = text("x" * arguments["size"])
+    elif name == "raw" and "file" in arguments:
+        result = json.loads(Path(arguments["file"]).read_text())
     elif name == "nan":
         result = {"content": [], "structuredContent": {"mean": float("nan")}}
     elif name == "raw":
@@ -133,7 +136,9 @@ def main():
         if method == "initialize":
             client["capabilities"] = params["capabilities"]
             capabilities = {"tools": {}, "experimental": {"trunkline": {}} if options.gateway else {}}
-            send(id=request_id, result={"protocolVersion": options.revision, "capabilities": capabilities})
+            greeting = {"protocolVersion": options.revision, "capabilities": capabilities}
+            more = {"instructions": options.instructions} if options.instructions else {}
+            send(id=request_id, result=greeting | more)
         elif method == "server/discover":
             if options.exit_on_probe:
                 crash()

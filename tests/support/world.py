@@ -57,12 +57,12 @@ def tool(name, **more):
     return {"name": name, "inputSchema": {"type": "object"}, **more}
 
 
-def mcp(name, **arguments):
+def mcp(name, /, **arguments):
     """A simulator step that calls a hub tool."""
     return {"tool_calls": [{"mcp": name, "arguments": arguments}]}
 
 
-def builtin(name, **arguments):
+def builtin(name, /, **arguments):
     """A step, for the simulator or the scripted model, that calls a tool by the engine's name for it."""
     return {"tool_calls": [{"id": "call_1", "name": name, "arguments": arguments}]}
 
@@ -140,3 +140,14 @@ class World:
 
     def streams(self):
         return [read_lines(path) for path in sorted(self.records.glob("*.jsonl"))]
+
+
+def catalogue(count):
+    """Tools that only a number and, for the last, a purpose tell apart."""
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    tools = [
+        {"name": f"t{it:04}", "description": f"Handle item {it}.", "inputSchema": schema}
+        for it in range(count)
+    ]
+    tools[-1]["description"] = "Get the weather forecast for a city."
+    return tools

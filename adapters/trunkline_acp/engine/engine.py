@@ -33,6 +33,7 @@ class AcpEngine(LineEngine):
     archive = AcpArchive
     tool_prefix = LONGEST_PREFIX
     call_limit_sec = 60  # The default of MCP's TypeScript SDK, on which most agents are built.
+    max_tools = 100  # With the agent's own, that stays under the 128 that OpenAI takes.
 
     _peer: rpc.Peer
 
@@ -51,6 +52,10 @@ class AcpEngine(LineEngine):
     def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> None:
         return None
 
+    @property
+    def instruction_delivery(self) -> None:
+        return None
+
     async def start(self) -> None:
         context = self.context
         await super().start()
@@ -65,6 +70,8 @@ class AcpEngine(LineEngine):
                 context, self._peer, agent, self._borrower, self._steers
             )
             await self._open_session(conversation)
+            if agent.takes_system_prompt:
+                context.instructions.are_in_system_prompt()
         except rpc.RpcError as error:
             raise EngineError(f"The agent could not start: {agent.explain(error)}") from None
         for option_id in list(context.chosen):
@@ -151,7 +158,9 @@ class AcpEngine(LineEngine):
     async def _open_session(self, conversation: Conversation) -> None:
         context, memory = self.context, self.context.memory
         hub = {"name": HUB_SERVER, "command": context.endpoint.command, "args": context.endpoint.args}
-        place = {"cwd": str(context.cwd), "mcpServers": [hub | {"env": [], "_meta": {HUB_KEY: True}}]}
+        place: Json = {"cwd": str(context.cwd), "mcpServers": [hub | {"env": [], "_meta": {HUB_KEY: True}}]}
+        if conversation.agent.takes_system_prompt and (text := context.instructions.text()):
+            place["systemPrompt"] = {"mode": "append", "content": [{"type": "text", "text": text}]}
         if _SESSION in memory and await self._reopen(conversation, place):
             return
         opened = await self._ask("session/new", place)

@@ -22,6 +22,7 @@ _CAPABILITIES = {
 class Agent:
     is_gateway: bool = False
     takes_images: bool = False
+    takes_system_prompt: bool = False
     has_archive: bool = False
     reopens_with: str | None = None
     steers_with: str | None = None
@@ -60,6 +61,7 @@ def read_agent(answer: Json) -> Agent:
     return Agent(
         is_gateway=has("_meta", GATEWAY),
         takes_images=has("promptCapabilities", "image"),
+        takes_system_prompt=has("sessionCapabilities", "systemPrompt"),
         has_archive=has("sessionCapabilities", "list") and has("loadSession"),
         reopens_with=next(filter(reopeners.get, reopeners), None),
         steers_with=next(filter(steerers.get, steerers), None),

@@ -35,7 +35,13 @@ _threads_of = cache(Threads)
 
 def offer_agent(hub: Hub, gateway: Gateway, offer: Offer) -> None:
     options = gateway.options
-    config = ServerConfig(command=options.engine_command or options.engine, prefix="", tool_timeout_sec=10**8)
+    config = ServerConfig(
+        command=options.engine_command or options.engine,
+        prefix="",
+        pinned_tools=["*"],
+        results=False,
+        tool_timeout_sec=10**8,
+    )
     hub.add_own_server("engine", config, _AgentServer(_threads_of(gateway), offer))
 
 

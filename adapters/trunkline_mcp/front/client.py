@@ -116,7 +116,7 @@ class Client:
             from trunkline_mcp.agent.server import offer_agent
 
             offer_agent(hub, self._gateway, offer)
-        self._service = Service(hub)
+        self._service = Service(self._gateway.toolbox(hub))
         return self._service
 
     def _description(self) -> Json:

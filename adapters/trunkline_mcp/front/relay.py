@@ -15,8 +15,8 @@ from trunkline.events.record import Json
 from trunkline.hub.booking import Terms
 from trunkline.hub.call import Call
 from trunkline.hub.connection import ORPHANED, Respond, Withdraw, refusal
+from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.delivery import Delivery, Errand
-from trunkline.hub.hub import Hub
 from trunkline.hub.library import Library
 from trunkline.hub.outcome import INVALID, NOT_FOUND, Outcome, text_result
 from trunkline.hub.roster import Member
@@ -33,17 +33,22 @@ _PERMISSION_SEC = 3600
 class Relays:
     """Starts one client's relays, and keeps those that are parked."""
 
-    def __init__(self, hub: Hub, library: Library) -> None:
+    def __init__(self, toolbox: Toolbox, library: Library) -> None:
         self.library = library
         self.seals = seals.Seals()
         self.parked: dict[str, Relay] = {}
-        self._hub = hub
+        self._toolbox = toolbox
 
-    def call_tool(self, asked: Asked, call_id: str) -> None:
+    def call_tool(self, asked: Asked, call_id: str, wish: Wish) -> None:
         if opened := self._open(asked):
             params, reach = opened
-            call = self._hub.new_call(call_id, params, asked.asker, Terms(keys.key_of(asked.params), reach))
+            if wish.is_indirect:
+                params |= {"name": wish.name, "arguments": wish.arguments}
+            terms = Terms(keys.key_of(asked.params), reach)
+            call = self._toolbox.hub.new_call(call_id, params, asked.asker, terms)
             relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
+            if wish.max_chars or wish.is_indirect:
+                relay.bound = partial(self._toolbox.bound, wish)
             relay.stop = asked.stop = call.cancel
             call.start(relay)
 
@@ -77,6 +82,7 @@ class Relays:
 
 class Relay:
     stop: Callable[[str], None]
+    bound: Callable[[Outcome], Outcome] | None = None
 
     def __init__(self, relays: Relays, asked: Asked, call_id: str, member: Member | None, call: Call | None):
         self._relays = relays
@@ -183,6 +189,10 @@ class Relay:
         self._asked.reply(result | {"resultType": "input_required", "requestState": state})
 
     def _deliver(self, ending: Outcome) -> None:
+        if self._member:
+            self._relays.library.note_links(self._member, ending.result)
+        if self.bound:
+            ending = self.bound(ending)
         if ending.replay:
             ending = keys.marked(ending, takes_rounds=self._asked.is_modern)
         asked, result, self.stop = self._asked, ending.result, nothing_to_stop
@@ -200,6 +210,4 @@ class Relay:
         elif self._could_not_ask:
             asked.reply(text_result(f"The tool did not run. {questions.CANNOT_ASK}", is_error=True))
         else:
-            if self._member:
-                self._relays.library.note_links(self._member, result)
             asked.reply(result)

@@ -10,7 +10,7 @@ from typing import Any
 
 from trunkline.events.record import Json
 from trunkline.events.roster import ROSTER_KEY
-from trunkline.hub.hub import Hub
+from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.library import LISTS, Library
 from trunkline.hub.roster import Member
 from trunkline.wire import rpc
@@ -26,12 +26,13 @@ _Handler = Callable[[Asked], Coroutine[Any, Any, None]]
 
 
 class Service:
-    def __init__(self, hub: Hub) -> None:
-        self.hub = hub
+    def __init__(self, toolbox: Toolbox) -> None:
+        hub = self.hub = toolbox.hub
+        self._toolbox = toolbox
         self.standing: Feed | None = None
         """A legacy client's one feed."""
         self._library = Library(hub)
-        self._relays = Relays(hub, self._library)
+        self._relays = Relays(toolbox, self._library)
         self._feeds: Feeds | None = None
         self._remembered: dict[str, int] = {}
         self._call_ids = map(f"call_{secrets.token_hex(6)}_{{}}".format, count(1))
@@ -57,7 +58,7 @@ class Service:
         if handler is None:
             raise rpc.no_such_method(asked.request)
         if asked.method == "tools/call" and self._is_plain_call(asked):  # The usual case needs no task.
-            self._relays.call_tool(asked, next(self._call_ids))
+            self._relays.call_tool(asked, next(self._call_ids), self._understand(asked))
             return
         self._tasks.add(task := asyncio.create_task(self._run(handler, asked)))
         task.add_done_callback(self._tasks.discard)
@@ -117,14 +118,20 @@ class Service:
 
     async def _list_tools(self, asked: Asked) -> None:
         await self.hub.catch_up()
-        roster = self.hub.roster
-        tools = [route.definition for route in roster.usable.values()]
-        asked.reply({"tools": tools, "_meta": {ROSTER_KEY: {"digest": roster.digest}}})
+        tools, digest = self._toolbox.disclosure.definitions, self.hub.roster.digest
+        asked.reply({"tools": tools, "_meta": {ROSTER_KEY: {"digest": digest}}})
 
     async def _call_tool(self, asked: Asked) -> None:
         if _tool_name(asked) not in self.hub.roster.routes:
             await self.hub.catch_up()  # Its server may have announced it just now.
-        self._relays.call_tool(asked, next(self._call_ids))
+        wish = self._understand(asked)
+        if wish.refusal or self._toolbox.owns(wish.name):
+            asked.reply((wish.refusal or await self._toolbox.answer(wish.name, wish.arguments)).result)
+        else:
+            self._relays.call_tool(asked, next(self._call_ids), wish)
+
+    def _understand(self, asked: Asked) -> Wish:
+        return self._toolbox.understand(asked.params["name"], asked.params.get("arguments") or {})
 
     async def _list(self, asked: Asked) -> None:
         asked.reply({LISTS[asked.method][1]: await self._library.items(asked.method)})

@@ -25,7 +25,7 @@ _SERVE_FLAGS = [
     click.option("--api-url", metavar="URL", help=_PASSED_ON),
     click.option("--max-steps", metavar="N", help=_PASSED_ON),
     click.option("--system-prompt-file", metavar="FILE", help=_PASSED_ON),
-    click.option("--system-prompt-addendum-file", metavar="FILE", help=_PASSED_ON),
+    click.option("--system-prompt-addendum-file", metavar="FILE", help="Instructions for the model."),
     click.option("--global-skills-dir", metavar="DIR", help=_PASSED_ON),
     click.option("--review-gate", is_flag=True, hidden=True),
     click.option("--review-deadline", hidden=True),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.config.model import ConfigError
+from trunkline.config.syntax import read_text
 from trunkline.store.redaction import REDACTOR
 from trunkline_openseek.front.approvals import POLICIES, Policy
 from trunkline_openseek.log_file import is_session_id
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 Flags = dict[str, Any]
 
 _ENGINES_VALUES = ("model", "thinking", "api_url", "max_steps")
-_ENGINES_PATHS = ("system_prompt_file", "system_prompt_addendum_file", "global_skills_dir")
+_ENGINES_PATHS = ("system_prompt_file", "global_skills_dir")
 _WITHOUT_A_VARIABLE = ("review_gate", "review_deadline", "retry_attempts", "retry_backoff_ms")
 
 
@@ -28,6 +29,7 @@ class Launch:
     session: str | None
     policy: Policy
     mcp_configs: list[str]
+    system_prompt: str | None
     wishes: dict[str, str]
     """The wanted value for each category of option."""
 
@@ -51,6 +53,7 @@ def take_launch(flags: Flags) -> Launch:
         session=None if flags["no_session"] else session,
         policy=POLICIES[policy],
         mcp_configs=[path for path in flags["mcp_config"] or [inherited_config] if path],
+        system_prompt=_read(_take(flags, "system_prompt_addendum_file")),
         wishes={category: value for category, name in wishes.items() if (value := os.environ.get(name))},
     )
 
@@ -80,6 +83,13 @@ def create_workspace(workspace: Path) -> bool:
     except OSError as error:
         raise ConfigError(f"The workspace {workspace} cannot be created: {error.strerror}.") from None
     return True
+
+
+def _read(path: str | None) -> str | None:
+    try:
+        return read_text(Path(path)) if path else None
+    except OSError as error:
+        raise ConfigError(f"--system-prompt-addendum-file {path}: {error.strerror}.") from None
 
 
 def _take(flags: Flags, name: str) -> str | None:

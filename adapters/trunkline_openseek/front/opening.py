@@ -46,6 +46,7 @@ async def open_session(gateway: Gateway, flags: Flags, last: ExitStack) -> Opene
         log_file = _resume(LogFile(path, launch.session))
         if log_file.last_sequence and next(session.history(), None) is None:
             session.notify(Notice(level="warning", code="new_conversation", text=_NOT_OURS))
+    session.system_prompt = launch.system_prompt
     if error := await session.start_engine():
         raise ConfigError(str(error))
     for category, value in launch.wishes.items():

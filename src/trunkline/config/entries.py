@@ -16,9 +16,21 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
 
+class ResultsEntry(Settings):
+    max_chars: PositiveInt | None = None
+    max_items: PositiveInt | None = None
+
+
+class BudgetEntry(Settings):
+    window_tokens: PositiveInt | None = None
+    schema_chars: PositiveInt | None = None
+    instruction_chars: PositiveInt | None = None
+
+
 class Override(Settings):
     name: str | None = None
     description: str | None = None
+    results: ResultsEntry | bool | None = None
 
 
 class OAuthConfig(Settings):
@@ -46,6 +58,8 @@ class ServerConfig(Settings):
     prefix: str | None = None
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = []
+    pinned_tools: list[str] = []
+    results: ResultsEntry | bool | None = None
     overrides: dict[str, Override] = {}
     shared: bool = True
     roots: bool = False
@@ -53,6 +67,10 @@ class ServerConfig(Settings):
     check_schemas: bool = True
     outer_hub: bool = False
     """It is the session's hub of a gateway in front of this one."""
+
+    @property
+    def sets_results(self) -> bool:
+        return bool(self.results) or any(it.results for it in self.overrides.values())
 
     def secrets(self) -> Iterator[str]:
         yield from secrets_in(self.env)
@@ -82,6 +100,7 @@ class EngineConfig(Settings):
     args: list[str] = []
     env: dict[str, str] = {}
     call_limit_sec: Seconds | None = None
+    max_tools: Annotated[int, Field(ge=5)] | None = None
     startup_timeout_sec: Seconds = 120
 
 
@@ -105,12 +124,19 @@ class RetentionEntry(Settings):
     max_age_days: Annotated[float, Field(gt=0, le=10**6)] | None = None
     max_bytes: Annotated[int, Field(ge=1024**2)] | None = None
     key_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
+    result_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
 
 
 def outer_hub(command: str, args: list[str]) -> ServerConfig:
     """That gateway has the deadlines, and its user may take any time to answer."""
     return ServerConfig(
-        command=command, args=args, prefix="", outer_hub=True, tool_timeout_sec=10**8, check_schemas=False
+        command=command,
+        args=args,
+        prefix="",
+        outer_hub=True,
+        disabled_tools=["wait_call"],
+        tool_timeout_sec=10**8,
+        check_schemas=False,
     )
 
 

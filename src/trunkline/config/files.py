@@ -7,10 +7,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.entries import EngineConfig, LimitsEntry, RetentionEntry, Rule, Settings
+from trunkline.config.entries import (
+    BudgetEntry,
+    EngineConfig,
+    LimitsEntry,
+    ResultsEntry,
+    RetentionEntry,
+    Rule,
+    Settings,
+)
 from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
 from trunkline.config.mistakes import keys_of, warn_of_typos
-from trunkline.config.model import Config, ConfigError
+from trunkline.config.model import Config, ConfigError, DisclosurePolicy
 from trunkline.config.secrets import secrets_written_in
 from trunkline.config.servers import read_server, starts_gateway_on
 from trunkline.config.syntax import read_document
@@ -18,6 +26,8 @@ from trunkline.config.variables import Variables
 from trunkline.events.record import describe
 
 log = logging.getLogger(__name__)
+
+_LOOK_ALIKES = ("instructions", "model_instructions_file")  # Codex's own.
 
 
 class _File(Settings):
@@ -29,6 +39,10 @@ class _File(Settings):
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
     limits: LimitsEntry | None = None
     retention: RetentionEntry | None = None
+    disclosure: DisclosurePolicy | None = None
+    results: ResultsEntry | bool | None = None
+    budget: BudgetEntry | None = None
+    instructions_file: str | None = None
 
 
 def merge_file(config: Config, path: Path) -> None:
@@ -49,16 +63,27 @@ def merge_file(config: Config, path: Path) -> None:
     config.engine = file.engine or config.engine
     config.rules_by_file.append(file.rules)
     config.max_name_length = file.max_name_length or config.max_name_length
-    if file.limits:
-        warn_of_typos(f"{path}: limits", document["limits"], keys_of(LimitsEntry))
-        config.limits = replace(config.limits, **file.limits.model_dump(exclude_none=True))
-    if file.retention:
-        warn_of_typos(f"{path}: retention", document["retention"], keys_of(RetentionEntry))
-        config.retention = replace(config.retention, **file.retention.model_dump(exclude_none=True))
+
+    def given(key: str) -> dict[str, Any]:
+        if not isinstance(section := getattr(file, key), Settings):
+            return {}
+        warn_of_typos(f"{path}: {key}", document[key], keys_of(type(section)))
+        return section.model_dump(exclude_none=True)
+
+    config.limits = replace(config.limits, **given("limits"))
+    config.retention = replace(config.retention, **given("retention"))
+    context = given("budget") | given("results")
+    context |= {
+        "result_chars": context.pop("max_chars", None),
+        "cuts_results": None if file.results is None else bool(file.results),
+        "disclosure": file.disclosure,
+        "instructions_file": file.instructions_file,
+    }
+    config.context = replace(config.context, **{key: it for key, it in context.items() if it is not None})
 
 
 def _validate(path: Path, document: dict[str, Any]) -> _File:
-    warn_of_typos(str(path), document.keys() - HOST_KEYS, keys_of(_File))
+    warn_of_typos(str(path), document.keys() - {*HOST_KEYS, *_LOOK_ALIKES}, keys_of(_File))
     try:
         return _File.model_validate(document)
     except ValidationError as error:

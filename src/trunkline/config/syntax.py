@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        text = _read_text(path)
+        text = read_text(path)
         document = _parse_toml(text) if path.suffix.lower() == ".toml" else _parse_json(text)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Check the path given to --config.") from None
@@ -33,7 +33,7 @@ def read_env_file(path: Path) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     try:
-        statements = list(parse_stream(io.StringIO(_read_text(path), newline=None)))
+        statements = list(parse_stream(io.StringIO(read_text(path), newline=None)))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Create the file, or correct envFile.") from None
     except ValueError:
@@ -46,7 +46,7 @@ def read_env_file(path: Path) -> dict[str, str]:
     return {name: value for name, value, *_ in statements if name and value is not None}
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     data = path.read_bytes()
     try:
         return data.decode(jsonyx.detect_encoding(data))

@@ -174,6 +174,27 @@ class EngineInfo(Record):
     capabilities: list[str]
 
 
+class Budget(Record):
+    window_tokens: int | None = None
+    schema_chars: int
+    instruction_chars: int
+    result_chars: int
+
+
+InstructionDelivery = Literal["system_prompt", "prompt"]
+
+
+class InstructionReport(Record):
+    source: Literal["client", "project", "server"]
+    name: str | None = None
+    chars: int
+    digest: str
+    sent_chars: int
+    cut: bool
+    delivery: InstructionDelivery | None = None
+    """`prompt` means that the engine cannot take it as a system prompt."""
+
+
 class Manifest(Record):
     schema_version: int = 1
     leg: Leg
@@ -182,3 +203,5 @@ class Manifest(Record):
     digest: str
     tools: list[RosterTool]
     mcp: list[ServerReport]
+    budget: Budget | None = None
+    instructions: list[InstructionReport] | None = None

@@ -18,10 +18,10 @@ class News:
         self._reports = dict(hub.reports)
         self._problems = set(hub.problems)
 
-    def start_up_notice(self) -> ev.Notice | None:
+    def start_up_notice(self, others: list[str]) -> ev.Notice | None:
         """One notice for everything that is not in order."""
         late = [report.explain() for report in self._reports.values() if report.state != "ready"]
-        return _warning("start_up", [*late, *self._hub.problems])
+        return _warning("start_up", [*others, *late, *self._hub.problems])
 
     def take(self) -> list[ev.Event]:
         hub = self._hub

@@ -8,11 +8,12 @@ from trunkline.hub.call import Call
 from trunkline.hub.outcome import Outcome
 from trunkline.hub.roster import Member, Roster
 from trunkline.store.journal import SessionState
-from trunkline.text import one_line
+from trunkline.text import clip, one_line
 from trunkline.wire import codec
 
 _MOST_CALLS_NAMED = 50
 _MOST_NOTES = 20
+_DELTA_CHARS = 2000
 _PREFIX = re.compile(r"\A<gateway-note>\n.*?\n</gateway-note>\n\n", re.DOTALL)
 
 
@@ -71,7 +72,7 @@ class Briefing:
             if restart := self.restart_of(member):
                 self._note("server_restarted", restart)
         if delta := callable_now.own.delta_from(self._tools):
-            self._note("tools_delta", f"Your tools have changed. {delta.explain()}")
+            self._note("tools_delta", f"Your tools have changed. {clip(delta.explain(), _DELTA_CHARS)}")
         self._tools = callable_now.own.fingerprints
         return [note.model_copy() for note in self._notes]
 

@@ -45,16 +45,15 @@ class Driver:
         while True:
             await self._hub.catch_up()
             if is_idle():
-                # An engine lists its tools only when it starts.
-                is_stale = tools.listed and tools.listed.digest != self._hub.roster.digest
-                has_old_tools = is_stale and supervisor.engine.can_resume
+                # Many engines list their tools only when they start.
+                has_old_tools = tools.is_stale and supervisor.engine.can_resume
                 if has_old_tools or (
                     supervisor.is_ready and not all(map(supervisor.engine.apply_option, unapplied))
                 ):
                     supervisor.retire()
                 unapplied.clear()
             if not supervisor.is_ready:
-                tools.listed = None
+                tools.forget_listing()
                 self._take_up_saved_keys()
             error = await supervisor.ensure_ready()
             if not (unapplied and is_idle()):

@@ -21,7 +21,10 @@ class Endpoint:
 
 
 class ToolService(Protocol):
-    roster_watchers: list[Callable[[RosterDelta], None]]
+    roster_watchers: list[Callable[[RosterDelta | None], None]]
+    """Without a delta, only what is disclosed has changed."""
+
+    def client_is_gateway(self) -> None: ...
 
     def list_tools(self) -> tuple[list[Json], str]:
         """MCP tool definitions, and the roster's digest."""

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from trunkline.events.commands import Command
-from trunkline.events.parts import Option
+from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.events.union import Event
 from trunkline.sessions.archive import Archive
@@ -22,6 +22,13 @@ class EngineError(Exception):
 
 class KeyMissing(EngineError):
     """The engine cannot start until the user gives it an API key."""
+
+
+class SystemPrompt(Protocol):
+    def text(self) -> str: ...
+
+    def are_in_system_prompt(self) -> None:
+        """Until an adapter says this of the last `text`, the session puts that before the next prompt."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class EngineContext:
     claim_hub_call: Callable[[str], bool]
     """Whether the hub got a call to this tool that nobody has claimed. If so, the hub has shown it, and the
     engine's own report is to be dropped."""
+    instructions: SystemPrompt
     chosen: Mapping[str, str | bool] = field(default_factory=dict)
     """The options that the user has set, always up to date. They win over the engine's arguments."""
     inherited_fds: tuple[int, ...] = ()
@@ -71,6 +79,8 @@ class Engine(ABC):
     """What the engine puts before the name of each hub tool."""
     call_limit_sec: ClassVar[float | None] = None
     """After how long the engine gives up on a tool call."""
+    max_tools: ClassVar[int | None] = None
+    """How many of the hub's tools it can offer its model."""
 
     def __init__(self, context: EngineContext) -> None:
         self.context = context
@@ -79,6 +89,16 @@ class Engine(ABC):
     def options_before_start(cls, argv: list[str], env: Mapping[str, str]) -> list[Option] | None:
         """None if only the running engine knows. It then emits them in a `session_info` during `start`."""
         return []
+
+    @property
+    def window_tokens(self) -> int | None:
+        """If it is known before a `context_usage` reports it."""
+        return None
+
+    @property
+    def instruction_delivery(self) -> InstructionDelivery | None:
+        """What its next start will do with `context.instructions`. None if only the running engine knows."""
+        return "prompt"
 
     @abstractmethod
     async def start(self) -> None:
@@ -126,4 +146,5 @@ class EngineChoice:
     argv: list[str]
     env: Mapping[str, str]
     call_limit_sec: float | None
+    max_tools: int | None
     startup_timeout_sec: float

@@ -6,24 +6,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from trunkline.events import union as ev
-from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
-from trunkline.hub.call import Call
-from trunkline.hub.connection import ORPHANED, Asker, Respond, Withdraw, refusal
-from trunkline.hub.hub import Hub
+from trunkline.hub.connection import Asker
+from trunkline.hub.context.disclosure import Disclosure
+from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.outcome import Outcome, text_result
 from trunkline.hub.roster import Roster, Route
 from trunkline.sessions import cards, forms, waiting
 from trunkline.sessions.briefing import Briefing
 from trunkline.sessions.ids import new_id
+from trunkline.sessions.open_call import OpenCall, Reply
 from trunkline.sessions.outer import OuterCall
+from trunkline.sessions.own_calls import OwnCalls
 from trunkline.sessions.requests import Settled
 from trunkline.sessions.run import Run
 from trunkline.wire import codec
-
-Reply = Callable[[Outcome], None]
 
 _NEVER_CUT_BYTES = 2000
 _NO_RUN = "Tools can be called only while a prompt is being answered. The tool did not run."
@@ -32,31 +30,45 @@ _NO_RUN = "Tools can be called only while a prompt is being answered. The tool d
 class EngineTools:
     def __init__(
         self,
-        hub: Hub,
+        toolbox: Toolbox,
         briefing: Briefing,
         call_limit_sec: float | None,
         locate: Callable[[str], tuple[Run, str | None] | None],
     ) -> None:
         """`locate` gives the run that a call to a tool belongs to, and the call that it is made from."""
-        self.listed: Roster | None = None
-        """The roster that the engine last listed."""
-        self.roster_watchers: list[Callable[[RosterDelta], None]] = []
-        self._hub = hub
-        self._announced = hub.roster
+        self.roster_watchers: list[Callable[[RosterDelta | None], None]] = []
+        self._toolbox = toolbox
+        self._hub = toolbox.hub
+        self._own_calls = OwnCalls(toolbox)
+        self._listed: tuple[Roster, Disclosure] | None = None
+        self._announced = self._hub.roster, toolbox.disclosure
         self._briefing = briefing
         self._patience = call_limit_sec and waiting.patience(call_limit_sec)
         self._locate = locate
-        self._open: dict[str, _OpenCall] = {}
+        self._open: dict[str, OpenCall] = {}
         """The calls whose outcome the engine has not had."""
         self._unclaimed: Counter[str] = Counter()
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the engine would now list other tools. A change among deferred ones needs no listing."""
+        return self._listed is not None and _differ(self._listed[1], self._toolbox.disclosure)
+
+    @property
+    def callable_now(self) -> Roster:
+        return self._listed[0] if self._listed and self.is_stale else self._hub.roster
+
+    def forget_listing(self) -> None:
+        self._listed = None
+
+    def client_is_gateway(self) -> None:
+        self._toolbox.step_aside()
+
     def list_tools(self) -> tuple[list[Json], str]:
-        roster = self.listed = self._hub.roster
-        outers = self._outer_wait_call()
-        own = [waiting.WAIT_CALL_TOOL] if self._patience or outers else []  # First, where no cap can drop it.
-        return own + [
-            route.definition for route in roster.usable.values() if route is not outers
-        ], roster.digest
+        roster, disclosure = self._listed = self._hub.roster, self._toolbox.disclosure
+        waits = self._patience or self._outer_wait_call()
+        own = [waiting.WAIT_CALL_TOOL] if waits else []  # First, where no cap can drop it.
+        return own + disclosure.definitions, roster.digest
 
     def call_tool(self, name: str, arguments: Json, reply: Reply) -> Callable[[str], None] | None:
         place = self._locate(name)
@@ -64,14 +76,18 @@ class EngineTools:
             reply(Outcome(text_result(_NO_RUN, is_error=True)))
             return None
         self._unclaimed[name] += 1
+        wish = self._toolbox.understand(name, arguments)
+        if wish.refusal or self._toolbox.owns(wish.name):
+            return self._own_calls.begin(wish, *place, reply)
+        name, arguments = wish.name, wish.arguments
         is_outers_wait = name == waiting.WAIT_CALL and str(arguments.get("callId")) not in self._open
         route = self._outer_wait_call() if is_outers_wait else self._hub.roster.usable.get(name)
         if route and route.member.config.outer_hub:
-            return OuterCall(route, arguments, reply).cancel
+            return OuterCall(route, arguments, lambda it: reply(self._toolbox.bound(wish, it))).cancel
         if name == waiting.WAIT_CALL and self._patience:
             entry = self._open.get(str(arguments.get("callId")))
         else:
-            entry = self._parked_twin(name, arguments) or self._begin(name, arguments, *place)
+            entry = self._parked_twin(name, arguments) or self._begin(wish, *place)
         if entry is None:
             reply(waiting.no_such_call())
             return None
@@ -83,13 +99,14 @@ class EngineTools:
         return partial(self._cancel, entry, reply) if entry.waiters else None
 
     def announce_changes(self) -> None:
-        earlier, self._announced = self._announced, self._hub.roster
-        if delta := self._announced.delta_from(earlier.fingerprints):
+        (roster, disclosure), self._announced = self._announced, (self._hub.roster, self._toolbox.disclosure)
+        delta = self._hub.roster.delta_from(roster.fingerprints)
+        if delta or _differ(disclosure, self._toolbox.disclosure):
             for watcher in self.roster_watchers:
                 watcher(delta)
 
     def has(self, name: str) -> bool:
-        return name == waiting.WAIT_CALL or name in self._hub.roster.usable
+        return name == waiting.WAIT_CALL or self._toolbox.owns(name) or name in self._hub.roster.usable
 
     def claim(self, name: str) -> bool:
         if not self._unclaimed[name]:
@@ -112,6 +129,7 @@ class EngineTools:
 
     def cancel_all(self, reason: str) -> None:
         """Give every open call its verdict. The engine is answered, but the model may never hear it."""
+        self._own_calls.cancel_all(reason)
         for entry in list(self._open.values()):
             self._drop(entry, reason)
 
@@ -120,107 +138,58 @@ class EngineTools:
         self._unclaimed.clear()
 
     def _outer_wait_call(self) -> Route | None:
-        routes = self._hub.roster.usable.values()
-        return next(
-            (it for it in routes if it.tool == waiting.WAIT_CALL and it.member.config.outer_hub), None
-        )
+        for member in self._hub.members:
+            if member.config.outer_hub and waiting.WAIT_CALL in member.server.listing.tools:
+                return Route(waiting.WAIT_CALL, member, waiting.WAIT_CALL, waiting.WAIT_CALL_TOOL, None)
+        return None
 
-    def _begin(self, name: str, arguments: Json, run: Run, parent: str | None) -> "_OpenCall":
-        call = self._hub.new_call(
-            new_id("call"), {"name": name, "arguments": arguments}, Asker(self, forms.CAPABILITIES)
-        )
-        entry = self._open[call.id] = _OpenCall(call, run, self._hand_over)
+    def _begin(self, wish: Wish, run: Run, parent: str | None) -> OpenCall:
+        params = {"name": wish.name, "arguments": wish.arguments}
+        call = self._hub.new_call(new_id("call"), params, Asker(self, forms.CAPABILITIES))
+        entry = self._open[call.id] = OpenCall(call, wish, run, self._hand_over)
         run.admit(cards.start(call, parent))
         call.start(entry)
         return entry
 
-    def _parked_twin(self, name: str, arguments: Json) -> "_OpenCall | None":
+    def _parked_twin(self, name: str, arguments: Json) -> OpenCall | None:
         parked = [entry for entry in self._open.values() if entry.is_parked and entry.call.name == name]
         # As text, since in Python 1 equals true.
         same = partial(codec.encode, sort_keys=True)
         return next((entry for entry in parked if same(entry.call.arguments) == same(arguments)), None)
 
-    def _park(self, entry: "_OpenCall", reply: Reply) -> None:
+    def _park(self, entry: OpenCall, reply: Reply) -> None:
         del entry.waiters[reply]
         entry.is_parked = True
         reply(waiting.not_yet(entry.call))
 
-    def _hand_over(self, entry: "_OpenCall") -> None:
+    def _hand_over(self, entry: OpenCall) -> None:
         call = entry.call
         if call.outcome is None or not entry.waiters:
             return
-        outcome = call.outcome
+        restart = None
         if self._open.pop(call.id, None):
             self._briefing.call_ended(call, engine_was_told=True)
-            if call.route and (restart := self._briefing.restart_of(call.route.member)):
-                outcome = _with_note(outcome, restart)
+            restart = call.route and self._briefing.restart_of(call.route.member)
+        outcome = self._toolbox.bound(entry.wish, call.outcome, len(restart) + 3 if restart else 0)
+        if restart:
+            outcome = _with_note(outcome, restart)
         for reply in list(entry.waiters):
             entry.stop_waiting(reply)
             reply(outcome)
 
-    def _cancel(self, entry: "_OpenCall", reply: Reply, reason: str) -> None:
+    def _cancel(self, entry: OpenCall, reply: Reply, reason: str) -> None:
         entry.stop_waiting(reply)
         if not entry.waiters and not entry.is_parked:
             self._drop(entry, reason)
 
-    def _drop(self, entry: "_OpenCall", reason: str) -> None:
+    def _drop(self, entry: OpenCall, reason: str) -> None:
         if self._open.pop(entry.call.id, None):
             entry.call.cancel(reason)
             self._briefing.call_ended(entry.call, engine_was_told=False, was_promised=entry.is_parked)
 
 
-class _OpenCall:
-    """Shows one call in its run, and holds the engine's requests that wait for it."""
-
-    def __init__(self, call: Call, run: Run, on_outcome: Callable[["_OpenCall"], None]) -> None:
-        self.call = call
-        self.request_id: str | None = None
-        self.questions: dict[str, tuple[ev.Question, Respond]] = {}
-        self.waiters: dict[Reply, asyncio.TimerHandle | None] = {}
-        self.is_parked = False
-        """The model has been told to come back for the result."""
-        self._run = run
-        self._on_outcome = on_outcome
-        self._began = self._last_progress = asyncio.get_running_loop().time()
-
-    def stop_waiting(self, reply: Reply) -> None:
-        if timer := self.waiters.pop(reply, None):
-            timer.cancel()
-
-    def ask_permission(self, options: list[PermissionOption]) -> None:
-        self.request_id = new_id("ask")
-        self._run.admit(cards.permission(self.call, self.request_id, options))
-
-    def progressed(self, progress: Json) -> None:
-        now = asyncio.get_running_loop().time()
-        if now - self._last_progress >= 1:
-            self._last_progress = now
-            self._run.admit(cards.progress(self.call, progress, now - self._began))
-
-    def logged(self, message: Json) -> None:
-        pass
-
-    def asked(self, question: Json, respond: Respond) -> Withdraw | None:
-        assert self.call.route
-        request_id = new_id("ask")
-        event = forms.question(question, request_id, self.call.id, self.call.route.member.name)
-        if event is None:
-            respond(refusal("An engine's user can be asked only to fill in a form."))
-            return None
-        self.questions[request_id] = event, respond
-        self._run.admit(event)
-        return partial(self._withdraw, request_id, refusal("The question was withdrawn."))
-
-    def _withdraw(self, request_id: str, response: Json) -> None:
-        if question := self.questions.pop(request_id, None):
-            self._run.admit(ev.QuestionResolved(request_id=request_id, outcome="cancelled"))
-            question[1](response)
-
-    def finished(self, ending: Outcome) -> None:
-        for request_id in list(self.questions):
-            self._withdraw(request_id, ORPHANED)
-        self._run.admit(cards.end(self.call.id, self.call.name, ending))
-        self._on_outcome(self)
+def _differ(one: Disclosure, other: Disclosure) -> bool:
+    return one is not other and one.digest != other.digest
 
 
 def _with_note(outcome: Outcome, note: str) -> Outcome:

@@ -16,9 +16,8 @@ import anyio
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.commands import CommandRefused
-from trunkline.events.parts import EngineInfo, Leg, Manifest, RunResult
-from trunkline.hub.hub import Hub
-from trunkline.hub.news import News
+from trunkline.events.parts import EngineInfo, Leg, RunResult
+from trunkline.hub.context.toolbox import Toolbox
 from trunkline.markdown import escaped
 from trunkline.sessions import slash
 from trunkline.sessions.briefing import Briefing, prefixed
@@ -27,6 +26,7 @@ from trunkline.sessions.editor import Editor
 from trunkline.sessions.endpoint import ServeEndpoint
 from trunkline.sessions.engine import Engine, EngineChoice, EngineContext, EngineError, KeyMissing
 from trunkline.sessions.engine_tools import EngineTools
+from trunkline.sessions.instructions import Instructions
 from trunkline.sessions.notices import describe_goal
 from trunkline.sessions.recovery import Past
 from trunkline.sessions.run import Run
@@ -34,6 +34,7 @@ from trunkline.sessions.settings import Settings
 from trunkline.sessions.strays import Strays
 from trunkline.sessions.stream import EventStream
 from trunkline.sessions.supervisor import Supervisor
+from trunkline.sessions.wiring import Wiring
 from trunkline.store.errors import StoreError
 from trunkline.store.journal import Journal
 from trunkline.store.shelf import Shelf
@@ -47,19 +48,27 @@ _CANCEL_PAUSE_SEC = 1
 
 class Session:
     # These exist from the baseline on. Before it, commands can only queue a prompt or cancel one.
-    _news: News
+    _wiring: Wiring
     _briefing: Briefing
     _tools: EngineTools
     _supervisor: Supervisor
 
     def __init__(
-        self, journal: Journal, past: Past, shelf: Shelf, choice: EngineChoice, hub: Hub, limits: Limits
+        self,
+        journal: Journal,
+        past: Past,
+        shelf: Shelf,
+        choice: EngineChoice,
+        toolbox: Toolbox,
+        limits: Limits,
     ) -> None:
+        hub = toolbox.hub
         self.id = journal.heading.id
         self.cwd = Path(journal.heading.cwd)
         self.settings = Settings(journal, choice, hub.gate)
+        # For the front to set as soon as it has the session.
         self.editor: Editor | None = None
-        """For the front to set as soon as it has the session."""
+        self.system_prompt: str | None = None
         self._journal = journal
         self._shelf = shelf
         self._driver = Driver(choice, hub, self.settings)
@@ -67,6 +76,8 @@ class Session:
         self._goal = past.goal
         self._choice = choice
         self._hub = hub
+        self._toolbox = toolbox
+        self._instructions = Instructions(hub, journal.state, lambda: toolbox.budget.instruction_chars)
         self._limits = limits
         self._stream = EventStream(self._on_pressure)
         self._ids = past.ids
@@ -74,6 +85,7 @@ class Session:
         self._prompts: deque[cmd.Prompt] = deque()
         self._cancelled_prompts: list[cmd.Prompt] = []
         self._run: Run | None = None
+        self._briefed: Run | None = None
         self._cancel_timer: asyncio.TimerHandle | None = None
         self._lifetime = anyio.CancelScope()
         self._is_wired = False
@@ -161,7 +173,7 @@ class Session:
                 engines_lock = await self._shelf.wait_for_last_engine(self.id)
                 self._briefing = Briefing(self._hub.roster, self._hub.members, self._journal.state)
                 self._tools = EngineTools(
-                    self._hub, self._briefing, self._choice.call_limit_sec, self._locate
+                    self._toolbox, self._briefing, self._choice.call_limit_sec, self._locate
                 )
                 async with serve_endpoint(self._tools, folder, self._limits) as endpoint:
                     context = EngineContext(
@@ -174,6 +186,7 @@ class Session:
                         limits=self._limits,
                         emit=self._from_engine,
                         claim_hub_call=self._tools.claim,
+                        instructions=self._instructions,
                         chosen=self.settings.for_engine,
                         memory=self._journal.state.engine_memory,
                         editor=self.editor,
@@ -197,7 +210,7 @@ class Session:
     async def _drive(self, engine: Engine) -> None:
         async with anyio.create_task_group() as group:
             self._supervisor = Supervisor(engine, group, self._choice.startup_timeout_sec, self._on_lost)
-            self._announce_wiring()
+            self._announce_wiring(engine)
             try:
                 await self._driver.drive(
                     self._supervisor,
@@ -209,28 +222,21 @@ class Session:
             finally:
                 self._hub.close()  # Now, so that the servers and the engine stop side by side.
 
-    def _announce_wiring(self) -> None:
-        roster = self._hub.roster.own
-        manifest = Manifest(
-            leg=self._leg,
-            engine=EngineInfo(kind=self._choice.kind, capabilities=list(self._choice.adapter.capabilities)),
-            source=roster.source,
-            digest=roster.digest,
-            tools=roster.tools(),
-            mcp=list(self._hub.reports.values()),
-        )
-        self._news = News(self._hub)
-        self._emit(ev.WiringManifest(manifest=manifest))
+    def _announce_wiring(self, engine: Engine) -> None:
+        toolbox, instructions = self._toolbox, self._instructions
+        toolbox.fit(engine.window_tokens or self._journal.state.window_tokens)
+        instructions.gather(self.system_prompt, self.cwd, toolbox.settings.instructions_file)
+        info = EngineInfo(kind=self._choice.kind, capabilities=list(engine.capabilities))
+        self._wiring = Wiring(toolbox, self._emit)
+        self._emit(self._wiring.manifest(self._leg, info, instructions.reports(engine.instruction_delivery)))
         self._emit(self.settings.info())
-        if notice := self._news.start_up_notice():
-            self._emit(notice)
+        self._wiring.announce_start(instructions.problems)
         self._is_wired = True
-        self._hub.on_change = self._announce_news
+        self._hub.on_change = toolbox.on_change = self._announce_news
 
     def _announce_news(self) -> None:
         if not self._stream.is_backed_up:
-            for event in self._news.take():
-                self._emit(event)
+            self._wiring.announce_changes()
             self._tools.announce_changes()
 
     def _on_pressure(self, backed_up: bool) -> None:
@@ -283,7 +289,9 @@ class Session:
             self._brief_and_send(prompt, prompt.text)
 
     def _brief_and_send(self, prompt: cmd.Prompt, text: str) -> None:
-        notes = self._briefing.take(self._tools.listed or self._hub.roster)
+        notes = self._briefing.take(self._tools.callable_now)
+        notes[:0] = filter(None, [self._instructions.note()])
+        self._briefed = self._run
         for note in notes:
             self._emit(note)
         self._supervisor.engine.send(cmd.Prompt(text=prefixed(text, notes), attachments=prompt.attachments))
@@ -381,9 +389,22 @@ class Session:
                 self._emit(event)
             self._goal = event.after(self._goal)
         else:
-            if event.type == "turn_end" and event.parent_tool_call_id is None:
-                self._briefing.model_stepped()
             self._emit(event)
+            if isinstance(event, ev.Stamped) and event.parent_tool_call_id is None:
+                self._follow_model(event)
+
+    def _follow_model(self, event: ev.Event) -> None:
+        if event.type == "turn_end":
+            self._model_stepped()
+        elif event.type == "compacted":
+            self._instructions.were_compacted()
+        elif event.type == "context_usage" and event.window_tokens:
+            self._journal.state.window_tokens = event.window_tokens
+            self._toolbox.fit(event.window_tokens)
+
+    def _model_stepped(self) -> None:
+        self._briefing.model_stepped()
+        self._instructions.model_stepped()
 
     def _on_lost(self, ending: str) -> None:
         message = f"{self._choice.kind} {ending}\nThe next prompt restarts it."
@@ -420,6 +441,8 @@ class Session:
             self._tools.run_ended()
             cut_off = run.cut_off_calls()
             completed = result.status == "completed" and not run.is_cancelled
+            if completed and self._briefed is run:  # Some engines report no steps.
+                self._model_stepped()
             self._briefing.run_ended(cut_off, completed=completed, engine_lost=self._supervisor.is_retired)
         run.finish(result, continues=continues and not run.is_cancelled)
         self._run = None

@@ -10,7 +10,7 @@ from itertools import groupby
 from pydantic import Field
 
 from trunkline.events import union as ev
-from trunkline.events.parts import Option
+from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json, Record
 from trunkline.store.clean_stream import CleanStream
 from trunkline.store.database import RETRY_SEC, Database, storable, timestamp
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _FLUSH_SEC = 0.2
 _REPLACED = "The rest of this thread will not be saved, because the store was moved or removed."
 _MOST_UNWRITTEN_BYTES = 128 * 1024 * 1024
-_LIVE_ONLY = frozenset({"tool_output", "tool_progress", "engine_event", "session_info"})
+_LIVE_ONLY = frozenset({"tool_output", "tool_progress", "engine_event", "session_info", "tool_disclosure"})
 # Recovery draws conclusions from these, so they are stored before anyone acts on them.
 _AT_ONCE = frozenset(
     {"run_start", "tool_start", "tool_end", "permission_request", "permission_resolved", "done"}
@@ -37,6 +37,9 @@ class SessionState(Record):
     chosen: dict[str, str | bool] = Field(default_factory=dict)
     engine_options: list[Option] | None = None
     engine_memory: Json = Field(default_factory=dict)
+    window_tokens: int | None = None
+    instructions: dict[str, InstructionDelivery] = Field(default_factory=dict)
+    """How the model was given each."""
     missed: list[str] = Field(default_factory=list)
     """The calls that the model is yet to be told of."""
     tools: dict[str, str] | None = None

@@ -24,6 +24,10 @@ def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[No
     while database.read(expired, (now, now - _DAY_SEC)):
         database.write(f"DELETE FROM keys WHERE key IN ({expired})", (now, now - _DAY_SEC))
         yield
+    oldest = "SELECT ref, expires FROM results ORDER BY expires LIMIT 1"
+    while (rows := database.read(oldest)) and (rows[0][1] < now or _size(database) > retention.max_bytes):
+        database.write("DELETE FROM results WHERE ref = ?", (rows[0][0],))
+        yield
     horizon = now - retention.max_age_days * _DAY_SEC
     passed_over: set[str] = set()
     after = 0

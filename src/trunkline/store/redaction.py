@@ -61,6 +61,10 @@ class Redactor:
     def text(self, text: str) -> str:
         return self._scan(text, is_whole=True)[0]
 
+    def masked(self, text: str) -> str:
+        """Like `text`, but every other character stays at its offset."""
+        return self._scan(text, is_whole=True, keeps_length=True)[0]
+
     def text_so_far(self, text: str) -> tuple[str, str]:
         """For text that goes on: what is safe now, and an ending that may be the start of a secret."""
         return self._scan(text, is_whole=False)
@@ -85,7 +89,7 @@ class Redactor:
         encoded = codec.encode(_wire(value))
         return codec.encode(_wire(self.value(value))) if self.may_be_in(encoded) else encoded
 
-    def _scan(self, text: str, *, is_whole: bool) -> tuple[str, str]:
+    def _scan(self, text: str, *, is_whole: bool, keeps_length: bool = False) -> tuple[str, str]:
         pieces: list[str] = []
         done = at = 0
         while match := self._openings.search(text, at):
@@ -94,7 +98,7 @@ class Redactor:
             if not is_whole and any(len(it) > len(ahead) and it.startswith(ahead) for it in spellings):
                 return "".join([*pieces, text[done:start]]), text[start:]
             if length := _length_of_secret(text, start, spellings):
-                pieces += [text[done:start], MARK]
+                pieces += [text[done:start], MARK.ljust(length, "*")[:length] if keeps_length else MARK]
                 done = start + length
             at = max(done, start + 1)
         end = len(text)

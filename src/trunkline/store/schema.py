@@ -24,4 +24,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE journal (seq INTEGER PRIMARY KEY, session TEXT NOT NULL, events BLOB NOT NULL)",
         "CREATE INDEX journal_by_session ON journal (session)",
     ),
+    (
+        """CREATE TABLE results (
+            ref TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, parts BLOB NOT NULL)""",
+        "CREATE INDEX results_by_expiry ON results (expires)",
+        "CREATE INDEX results_by_owner ON results (owner)",
+    ),
 )

@@ -132,6 +132,7 @@ class Shelf:
 
     def _erase(self, session_id: str) -> None:
         self._database.write("DELETE FROM journal WHERE session = ?", (session_id,))
+        self._database.write("DELETE FROM results WHERE owner = ?", (session_id,))
         self._database.write("DELETE FROM sessions WHERE id = ?", (session_id,))
 
     async def _own(self, session_id: str) -> Lock:

@@ -10,6 +10,7 @@ from trunkline.store.database import Database
 from trunkline.store.errors import StoreError
 from trunkline.store.grants import Grants
 from trunkline.store.pruning import prune
+from trunkline.store.results import KeptResults
 from trunkline.store.shelf import Shelf
 from trunkline.store.sqlite_ledger import SqliteLedger
 
@@ -24,6 +25,7 @@ class Store:
         self._retention = retention
         self.ledger = SqliteLedger(self._database, retention.key_hours * 3600)
         self.grants = Grants(self._database)
+        self.results = KeptResults(self._database, retention.result_hours * 3600)
         self.shelf = Shelf(self._database)
 
     async def keep_pruned(self) -> None:

@@ -22,12 +22,13 @@ def restore(world, version):
 
 
 @pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
-async def test_a_stored_sample_of_each_format(world, launch, serve, version):
+async def test_a_stored_sample_of_each_format(world, launch, serve, store, version):
     restore(world, version)
-    expected = json.loads((SAMPLES / f"format-{version}.json").read_text())
+    expected = json.loads((SAMPLES / "listings.json").read_text())
     for command, lines in expected.items():
         assert world.listed(*command.split()) == lines
     session = expected["sessions"][0]["sessionId"]
+    assert store.results.get(session, "rsample") == ({"text": "The whole result."} if version > 1 else None)
     for_ever = {"retention": {"max_age_days": 10**6}}
     loaded = await (await launch(*world.simulator({}), *world.config(for_ever))).load(session)
     assert [card["status"] for card in loaded.cards()] == ["completed", "completed", "failed"]

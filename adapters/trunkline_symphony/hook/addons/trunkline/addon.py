@@ -1,4 +1,4 @@
-"""A Symphony add-on that offers the session's hub tools. It runs inside Symphony's interpreter."""
+"""A Symphony add-on that adds the hub's tools and the instructions. It runs in Symphony's interpreter."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,9 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future, InvalidStateError
+from functools import wraps
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
@@ -104,13 +106,24 @@ def _forwarder(hub: _Hub, tool: str) -> Any:
     return forward
 
 
+def _extend_system_prompt(path: str) -> bool:
+    """Its add-on API has no way to. False if this private one is gone."""
+    agent: Any = sys.modules.get("coding_agent.agent")
+    compose = getattr(agent, "compose_system_prompt", None)
+    if compose and (text := Path(path).read_text(encoding="utf-8")):
+        usual = getattr(compose, "__wrapped__", compose)  # `/reload` runs this again.
+        agent.compose_system_prompt = wraps(usual)(lambda *a, **k: f"{usual(*a, **k).rstrip()}\n\n{text}\n")
+    return compose is not None
+
+
 _hubs: list[_Hub] = []
 
 
 def setup(api: Any) -> None:
-    error = None
+    error, has_instructions = None, False
     try:
         settings = sys.modules["coding_agent.addons.manager.discovery"].trunkline_settings
+        has_instructions = _extend_system_prompt(settings["instructions"])
         make_tool = importlib.import_module("core_harness").Tool
         _hubs.append(hub := _Hub(settings["command"]))
         for tool in hub.list_tools():
@@ -124,7 +137,8 @@ def setup(api: Any) -> None:
             )
     except Exception as cause:
         error = f"its add-on failed: {cause!r}"
-    print(json.dumps({"type": "trunkline_hook", "error": error}), file=sys.__stdout__, flush=True)
+    report = {"type": "trunkline_hook", "error": error, "has_instructions": has_instructions}
+    print(json.dumps(report), file=sys.__stdout__, flush=True)
 
 
 def dispose() -> None:

@@ -20,14 +20,15 @@ MOST_LAUNCH_RATIO, LEAST_RATE_RATIO = 1 / 3, 3
 
 
 def exchange(agent, method, params):
-    """Returns the result, and the updates that came before it."""
+    """Returns the result, and the text updates that came before it."""
     agent.stdin.write(
         json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
     )
     agent.stdin.flush()
     updates = []
     while b'"session/update"' in (line := agent.stdout.readline()):
-        updates.append(line)
+        if b'"agent_message_chunk"' in line:
+            updates.append(line)
     return json.loads(line)["result"], updates
 
 

@@ -18,7 +18,7 @@ async def test_an_unknown_version_gets_ours_and_only_what_works_is_advertised(wo
     assert result["agentCapabilities"] == {
         "_meta": {"trunkline": {}},
         "loadSession": True,
-        "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}},
+        "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}, "systemPrompt": {}},
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
         "mcpCapabilities": {"http": True, "sse": True},
     }

@@ -166,11 +166,11 @@ async def test_limits_become_stop_reasons_and_a_retry_voids_its_text(world, laun
 async def test_long_names_survive_its_prefix_and_its_cap_is_reported(world, launch):
     tools = [tool("a" * 70 + str(number)) for number in range(120)]
     (world.project / "tools.json").write_text(json.dumps(tools))
-    editor = await launch(*world.simulator({"go": [mcp("gone")]}), *world.config(ALLOW_ALL))
+    editor = await launch(*world.simulator({"go": [mcp("gone")]}), *world.config({"disclosure": "never"}))
     thread = await editor.open(editors_server("files", "--tools", "tools.json"))
     await thread.prompt("go")
     exposed = [it["name"] for it in thread.events("wiring_manifest")[0]["manifest"]["tools"]]
-    assert world.model_steps()[0]["tools"] == [f"mcp__hub__{name}" for name in ["wait_call", *exposed[:99]]]
+    assert world.model_steps()[0]["tools"] == [f"mcp__hub__{name}" for name in ["wait_call", "read_result", *exposed[:98]]]
     assert "only 100" in words(thread.notices("mcp_tools_capped")[0])
     assert [card["status"] for card in thread.cards()] == [
         "failed"

@@ -1,16 +1,18 @@
-"""What the hub needs from a ledger of tool calls, wherever it is kept."""
+"""What the hub and the operator need from a ledger of tool calls, wherever it is kept."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from trunkline.events.failure import Delivered, Failure, GateOutcome
-from trunkline.events.record import Json
+from trunkline.events.record import Json, Record
 from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
 
 Status = Literal["ok", "error", "failed", "refused", "input_required"]
 """`error` is the tool's own report. `failed` has a failure record, and `refused` a gate outcome."""
+Standing = Literal[Status, "running", "in_doubt"]
+"""A status, except that a failure after which the tool may or may not have run is `in_doubt`."""
 _FATES = {
     "ok": "ran",
     "error": "ran, and reported an error",
@@ -46,6 +48,18 @@ class Ending:
     gate: GateOutcome | None = None
     is_redacted: bool = False
 
+    @property
+    def standing(self) -> Standing:
+        return "in_doubt" if self.failure and self.failure.leaves_doubt else self.status
+
+
+class Finding(Record):
+    """What the user found out about a call that was in doubt. It changes no verdict."""
+
+    ran: bool
+    note: str
+    recorded_at: str
+
 
 @dataclass(frozen=True, slots=True)
 class Recorded:
@@ -54,6 +68,13 @@ class Recorded:
     ended: float | None
     ending: Ending | None
     """None while the call runs in a living gateway."""
+    place: int
+    """Greater for a call that was recorded later."""
+    finding: Finding | None
+
+    @property
+    def standing(self) -> Standing:
+        return self.ending.standing if self.ending else "running"
 
     def fate(self) -> str:
         if self.ending is None:
@@ -75,6 +96,7 @@ class Recorded:
             "gate": ending.gate and ending.gate.to_wire(),
             "arguments": entry.arguments,
             "result": None if ending.failure else ending.result,
+            "finding": self.finding and self.finding.to_wire(),
         }
         return {key: value for key, value in line.items() if value is not None}
 
@@ -88,6 +110,18 @@ class Query:
     verdict: Delivered | None = None
     since: float | None = None
     until: float | None = None
+    call_id: str | None = None
+    standing: Standing | None = None
+    has_finding: bool | None = None
+    before: int | None = None
+    """The `place` of the last call on the page before."""
+
+
+class Timing(NamedTuple):
+    server: str
+    standing: Standing
+    started: float
+    ended: float | None
 
 
 Holder = Callable[[Recorded | StoreError | None], None]
@@ -106,6 +140,12 @@ class Ledger(Protocol):
 
     def calls(self, query: Query) -> Iterator[Recorded]:
         """Newest first. Raises StoreError."""
+
+    def timings(self, since: float) -> list[Timing]:
+        """Like `calls`, but in no order, and cheap enough for all of them. Raises StoreError."""
+
+    def set_finding(self, call: Recorded, finding: Finding | None) -> None:
+        """Raises StoreError."""
 
 
 def died(entry: Entry) -> Ending:

@@ -40,10 +40,14 @@ def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[No
             "SELECT id, updated FROM sessions ORDER BY updated LIMIT ?", (len(passed_over) + 1,)
         )
         session, updated = next((row for row in sessions if row[0] not in passed_over), (None, math.inf))
+        changes = database.read("SELECT seq, moment FROM roster_changes ORDER BY seq LIMIT 1")
+        change, changed = changes[0] if changes else (None, math.inf)
         limit = now if _size(database) > retention.max_bytes else horizon
-        if old := [seq for seq, started in calls if started < min(limit, updated)]:
+        if old := [seq for seq, started in calls if started < min(limit, updated, changed)]:
             database.write(f"DELETE FROM calls WHERE seq IN ({', '.join('?' * len(old))})", old)
             after = old[-1]
+        elif changed < min(limit, updated):
+            database.write("DELETE FROM roster_changes WHERE seq = ?", (change,))
         elif session is not None and updated < limit:
             if shelf.prune(session):
                 after = 0

@@ -29,5 +29,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             ref TEXT PRIMARY KEY, owner TEXT NOT NULL, expires REAL NOT NULL, parts BLOB NOT NULL)""",
         "CREATE INDEX results_by_expiry ON results (expires)",
         "CREATE INDEX results_by_owner ON results (owner)",
+        """CREATE TABLE roster_changes (
+            seq INTEGER PRIMARY KEY, source TEXT NOT NULL, moment REAL NOT NULL, difference BLOB NOT NULL)""",
+        "ALTER TABLE calls ADD COLUMN standing TEXT",
+        "ALTER TABLE calls ADD COLUMN finding BLOB",
+        """UPDATE calls SET standing = CASE
+            WHEN delivered = 'unknown' OR NOT (
+                json_extract(CAST(ending AS TEXT), '$.failure.safeToRetry')
+                OR json_extract(CAST(ending AS TEXT), '$.failure.kind') = 'server_error') THEN 'in_doubt'
+            ELSE json_extract(CAST(ending AS TEXT), '$.status') END
+            WHERE json_valid(CAST(ending AS TEXT))""",
     ),
 )

@@ -11,14 +11,14 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from trunkline.events.failure import Failure, GateOutcome
 from trunkline.events.record import Json
 from trunkline.store.database import RETRY_SEC, Database, storable
 from trunkline.store.errors import StoreError
-from trunkline.store.ledger import Ending, Entry, Holder, Query, Recorded, died
+from trunkline.store.ledger import Ending, Entry, Finding, Holder, Query, Recorded, Timing, died
 from trunkline.store.locks import Lock
 from trunkline.store.redaction import REDACTOR
 from trunkline.wire import codec
@@ -26,8 +26,8 @@ from trunkline.wire import codec
 log = logging.getLogger(__name__)
 
 _MOST_KEPT_BYTES = 64 * 1024
-_PAGE = 200
-_COLUMNS = "seq, gateway, id, session, name, server, tool, digest, started, ended, arguments"
+_PAGE = 64
+_COLUMNS = "seq, gateway, id, session, name, server, tool, digest, started, ended, arguments, finding"
 
 
 class SqliteLedger:
@@ -83,6 +83,9 @@ class SqliteLedger:
             "(delivered = ? OR ended IS NULL)": query.verdict,
             "started >= ?": query.since,
             "started <= ?": query.until,
+            "id = ?": query.call_id,
+            "(standing = ? OR ended IS NULL)": query.standing,
+            "(finding IS NOT NULL) = ?": query.has_finding,
         }
         used = {
             test: storable(it) if isinstance(it, str) else it for test, it in tests.items() if it is not None
@@ -90,13 +93,28 @@ class SqliteLedger:
         sql = (
             f"SELECT {_COLUMNS}, ending FROM calls WHERE {' AND '.join([*used, 'seq < ?'])} ORDER BY seq DESC"
         )
-        before = 2**63 - 1
+        before = query.before or 2**63 - 1
         while rows := self._database.read(f"{sql} LIMIT {_PAGE}", [*used.values(), before]):
             before = rows[-1][0]
             for call in map(self._recorded, rows):
                 failure = call.ending and call.ending.failure
-                if query.verdict is None or (failure and failure.delivered == query.verdict):
+                verdict = failure.delivered if failure else None
+                if query.verdict in (None, verdict) and query.standing in (None, call.standing):
                     yield call
+
+    def timings(self, since: float) -> list[Timing]:
+        is_alive = cache(self._is_alive)
+        sql = "SELECT server, standing, gateway, started, ended FROM calls WHERE started >= ?"
+        return [
+            Timing(server, standing or ("running" if is_alive(gateway) else "in_doubt"), started, ended)
+            for server, standing, gateway, started, ended in self._database.read(sql, (since,))
+        ]
+
+    def set_finding(self, call: Recorded, finding: Finding | None) -> None:
+        stored = finding and REDACTOR.encode(finding.to_wire())
+        with self._database.transaction(durable=True):
+            values = (stored, call.place, call.entry.id)
+            self._database.write("UPDATE calls SET finding = ? WHERE seq = ? AND id = ?", values)
 
     def close(self) -> None:
         if self._retry:
@@ -165,15 +183,16 @@ class SqliteLedger:
         delivered = ending.failure.delivered if ending.failure else None
         # A row's number can be used again once it is pruned, so the id is checked too.
         update = (
-            "UPDATE calls SET ended = max(?, started), delivered = ?, ending = ? WHERE seq = ? AND id = ?"
+            "UPDATE calls SET ended = max(?, started), delivered = ?, standing = ?, ending = ?"
+            " WHERE seq = ? AND id = ?"
         )
         seq = entry.receipt[1] if entry.receipt and entry.receipt[0] == self._database.generation else None
         if seq and entry.key is None:
-            self._database.write(update, (moment, delivered, kept, seq, entry.id))
+            self._database.write(update, (moment, delivered, ending.standing, kept, seq, entry.id))
             return
         with self._database.transaction():
             seq = seq or self._insert(entry)[1]
-            self._database.write(update, (moment, delivered, kept, seq, entry.id))
+            self._database.write(update, (moment, delivered, ending.standing, kept, seq, entry.id))
             if ending.failure and ending.failure.safe_to_retry:
                 self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
             else:
@@ -204,7 +223,9 @@ class SqliteLedger:
             return gateway == self._gateway or self._database.locks.is_held(f"gateway:{gateway}")
 
     def _recorded(self, row: Any) -> Recorded:
-        seq, gateway, call_id, session, name, server, tool, digest, started, ended, arguments, stored = row
+        seq, gateway, call_id, session, name, server, tool, digest, started, ended, *blobs = row
+        arguments, found, stored = blobs
+        finding = found and Finding.from_wire(self._database.decode(found))
         entry = Entry(
             call_id, session, name, server, tool, arguments and self._database.decode(arguments), digest
         )
@@ -215,8 +236,8 @@ class SqliteLedger:
             )
             ended, stored = again[0] if again else (None, None)
             if stored is None:
-                return Recorded(entry, started, None, died(entry))
-        return Recorded(entry, started, ended, stored and self._decode(stored))
+                return Recorded(entry, started, None, died(entry), seq, finding)
+        return Recorded(entry, started, ended, stored and self._decode(stored), seq, finding)
 
     def _decode(self, stored: bytes) -> Ending:
         wire = self._database.decode(stored)

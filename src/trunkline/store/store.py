@@ -11,6 +11,7 @@ from trunkline.store.errors import StoreError
 from trunkline.store.grants import Grants
 from trunkline.store.pruning import prune
 from trunkline.store.results import KeptResults
+from trunkline.store.roster_changes import RosterChanges
 from trunkline.store.shelf import Shelf
 from trunkline.store.sqlite_ledger import SqliteLedger
 
@@ -26,6 +27,7 @@ class Store:
         self.ledger = SqliteLedger(self._database, retention.key_hours * 3600)
         self.grants = Grants(self._database)
         self.results = KeptResults(self._database, retention.result_hours * 3600)
+        self.roster_changes = RosterChanges(self._database)
         self.shelf = Shelf(self._database)
 
     async def keep_pruned(self) -> None:

@@ -13,6 +13,7 @@ from trunkline.store import schema
 from trunkline.store.errors import StoreError
 
 SAMPLES = Path(__file__).with_name("samples")
+FINDING = {"ran": True, "note": "The file is there.", "recordedAt": "2026-12-25T19:00:00.000Z"}
 
 
 def restore(world, version):
@@ -25,10 +26,15 @@ def restore(world, version):
 async def test_a_stored_sample_of_each_format(world, launch, serve, store, version):
     restore(world, version)
     expected = json.loads((SAMPLES / "listings.json").read_text())
+    if version > 1:
+        expected["calls"][1]["finding"] = FINDING
     for command, lines in expected.items():
         assert world.listed(*command.split()) == lines
     session = expected["sessions"][0]["sessionId"]
     assert store.results.get(session, "rsample") == ({"text": "The whole result."} if version > 1 else None)
+    changed = [tool["name"] for change in store.roster_changes.latest(9) for tool in change.tools]
+    assert changed == (["files__echo"] if version > 1 else [])
+    assert sorted(it.standing for it in store.ledger.timings(0)) == ["in_doubt", "ok", "ok"]
     for_ever = {"retention": {"max_age_days": 10**6}}
     loaded = await (await launch(*world.simulator({}), *world.config(for_ever))).load(session)
     assert [card["status"] for card in loaded.cards()] == ["completed", "completed", "failed"]

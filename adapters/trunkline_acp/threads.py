@@ -155,7 +155,9 @@ class Threads:
 
     def _prompt(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.Prompt, request)
-        self._find(params).prompt(request, to_prompt(params.prompt))
+        thread, prompt = self._find(params), to_prompt(params.prompt)
+        prompt.trace = cmd.trace_in(request.params.get("_meta"))
+        thread.prompt(request, prompt)
 
     def _steer(self, request: rpc.Request) -> None:
         params = wire.read_params(wire.Prompt, request)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trunkline.cli.flags import engine_options, record_option, session_option
+from trunkline.cli.flags import engine_options, logging_options, record_option, session_option
 
 
 @click.command("events")
@@ -14,6 +14,7 @@ from trunkline.cli.flags import engine_options, record_option, session_option
 @click.option("--schema", "wants_schema", is_flag=True, help="Print the JSON Schema of both, and exit.")
 @engine_options()
 @record_option
+@logging_options
 def command(session: str | None, wants_schema: bool, **options: Any) -> None:
     """Take commands on stdin and print events, as JSON lines.
 
@@ -29,4 +30,4 @@ def command(session: str | None, wants_schema: bool, **options: Any) -> None:
     from trunkline.cli.hosting import serve_until_stopped
     from trunkline_events.front import serve
 
-    serve_until_stopped(partial(serve, session_id=session), options)
+    serve_until_stopped("events", partial(serve, session_id=session), options)

@@ -23,7 +23,7 @@ class EventsEngine(LineEngine):
         return None
 
     async def start(self) -> None:
-        context = self.context
+        context, self._repeats = self.context, wire.Repeats()
         self.spawn(
             context.argv, {**context.env, **wire.engines_variables(context.session_id, context.endpoint)}
         )
@@ -46,6 +46,9 @@ class EventsEngine(LineEngine):
             if stand_in := self.stand_in_for(message, text):
                 self.receive(stand_in)
             return
+        if self._repeats.is_one(event):
+            event = ev.EngineEvent(engine=self.program, name=event.type, data=message)
+        event.run_id = None  # The session has its own.
         if isinstance(event, ev.WiringManifest):
             self.capabilities = tuple(event.manifest.engine.capabilities)
             self.context.emit(ev.SessionInfo(session_id=self.context.session_id))

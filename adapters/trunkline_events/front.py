@@ -37,7 +37,6 @@ class _Client:
         self._channel = LineChannel(descriptors, limits, self._receive, self._wind_down, session.close)
         self._lines = 0
         self._open_requests: set[str] = set()
-        self._goal_continues = False
 
     async def serve(self) -> None:
         relay, deserted = asyncio.create_task(self._relay()), asyncio.create_task(self._channel.deserted())
@@ -66,17 +65,13 @@ class _Client:
                 self._open_requests.add(event.request_id)
             case ev.PermissionResolved() | ev.QuestionResolved():
                 self._open_requests.discard(event.request_id)
-            case ev.Done():
-                self._goal_continues = bool(event.continues)
-            case ev.Notice(code="engine_exited"):
-                self._goal_continues = False
 
     def _wind_down(self) -> None:
         """After EOF nobody can answer, but the prompts that were sent are finished."""
         if self._channel.reader.closed.is_set():
             for request_id in list(self._open_requests):
                 self._session.send(Answer(request_id=request_id))
-            if self._session.is_idle and not self._goal_continues:
+            if self._session.is_idle:
                 self._session.close()
 
     def _receive(self, line: bytes | Oversized) -> None:

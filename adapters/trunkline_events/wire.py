@@ -1,10 +1,13 @@
 """Reads the lines of either direction, and names what is wrong with one. No I/O."""
 
+import contextlib
 import os
+from collections import deque
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.commands import Command, CommandRefused
 from trunkline.events.parts import UNKNOWN_USAGE
@@ -50,7 +53,6 @@ def read_event(wire: Any, engine: str) -> ev.Event:
             event.is_error, event.error_code, event.delivered = True, failure.kind, failure.delivered
         case ev.ToolEnd() if event.error_code or event.delivered:
             event.is_error = True
-    event.run_id = None
     return event
 
 
@@ -62,4 +64,33 @@ def engines_variables(session_id: str, endpoint: Endpoint) -> dict[str, str]:
 def take_variables() -> tuple[str, Endpoint] | None:
     """What a gateway in front has set. They are removed, since they are not for our own engine."""
     session_id, hub = os.environ.pop(SESSION_VARIABLE, None), os.environ.pop(HUB_VARIABLE, None)
-    return (session_id, Endpoint(**codec.decode(hub.encode(), 3))) if session_id and hub else None
+    if not (session_id and hub):
+        return None
+    with contextlib.suppress(codec.Malformed):
+        match codec.decode(hub.encode(errors="replace"), 3):
+            case {"command": str(command), "args": list(args)}:
+                return session_id, Endpoint(command, list(map(str, args)))
+    raise ConfigError(f"{HUB_VARIABLE} is not as a gateway sets it. Unset it.")
+
+
+class Repeats:
+    """Spots what an engine says again of a run or a call that has ended."""
+
+    def __init__(self) -> None:
+        self._ended_runs: deque[str] = deque(maxlen=100)
+        self._ended_calls: set[str] = set()
+
+    def is_one(self, event: ev.Event) -> bool:
+        match event:
+            case _ if event.run_id in self._ended_runs:
+                return True
+            case ev.ToolStart():
+                self._ended_calls.discard(event.tool_call_id)
+            case ev.ToolEnd() if event.tool_call_id in self._ended_calls:
+                return True
+            case ev.ToolEnd():
+                self._ended_calls.add(event.tool_call_id)
+            case ev.Done():
+                self._ended_calls.clear()
+                self._ended_runs.extend(filter(None, [event.run_id]))
+        return False

@@ -49,7 +49,7 @@ class _Client:
     ) -> None:
         self._tools = tools
         self._on_close = on_close
-        self._channel = Channel(fd, os.dup(fd), self, limits, self.close)
+        self._channel = Channel(fd, os.dup(fd), self, limits, self.close, "hub")
         self._cancels: dict[rpc.RequestId, Callable[[str], None]] = {}
         self._has_listed = False
         tools.roster_watchers.append(self._roster_changed)

@@ -27,6 +27,7 @@ from trunkline.sessions.engine import EngineError
 from trunkline.sessions.ids import new_id
 from trunkline.sessions.line_engine import LineEngine
 from trunkline.store.errors import StoreError
+from trunkline.wire import codec
 
 __all__ = [
     "CommandRefused",
@@ -117,6 +118,7 @@ class Hub:
         self, name: str, arguments: Json | None = None, *, idempotency_key: str | None = None
     ) -> ToolResult:
         """A failure is a result, never an exception. A call that a rule says to ask about is refused."""
+        codec.encode(arguments)  # What is not JSON raises here, before anything is begun.
         params = {"name": name, "arguments": arguments or {}}
         call = self._hub.new_call(new_id("call"), params, Asker(self), Terms(idempotency_key))
         ending = await awaiting.finish(call, lambda options: call.settle(None), lambda progress: None)

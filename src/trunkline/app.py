@@ -7,9 +7,11 @@ are imported with the first session.
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
@@ -23,7 +25,7 @@ import anyio
 
 from trunkline.config.engines import NamedEngine, name_engine
 from trunkline.config.folders import state_folder
-from trunkline.config.load import load_config
+from trunkline.config.live import LiveConfig
 from trunkline.config.model import Config, ConfigError
 from trunkline.wire.process import SpawnError, find_program
 from trunkline.wire.scratch import scratch_folder
@@ -35,12 +37,15 @@ if TYPE_CHECKING:
     from trunkline.hub.booking import Books
     from trunkline.hub.context.toolbox import Toolbox
     from trunkline.hub.hub import Hub
-    from trunkline.hub.pool import Offer, ServerPool
+    from trunkline.hub.hubs import Hubs
+    from trunkline.hub.pool import Offer
     from trunkline.sessions.catalogue import Catalogue
     from trunkline.sessions.engine import Engine, EngineChoice
     from trunkline.sessions.session import Session
     from trunkline.store.journal import Journal
     from trunkline.store.store import Store
+
+log = logging.getLogger(__name__)
 
 _Servers: TypeAlias = "dict[str, ServerEntry] | None"
 """A client's own servers, besides the configured ones."""
@@ -57,6 +62,7 @@ class Options:
     config_files: tuple[Path, ...] = ()
     record: Path | None = None
     http: str | None = None
+    max_name_length: int | None = None
 
     @property
     def names_engine(self) -> bool:
@@ -64,16 +70,24 @@ class Options:
 
 
 class Gateway:
-    def __init__(self, config: Config, options: Options, group: TaskGroup, scratch: Path) -> None:
-        self.limits = config.limits
+    def __init__(self, live: LiveConfig, options: Options, group: TaskGroup, scratch: Path) -> None:
+        self.live = live
+        self.limits = live.config.limits
         self.options = options
-        self._config = config
+        self.scratch = scratch
+        self.started = time.time()
+        self.front: str | None = None
+        self.url: str | None = None
+        live.apply, live.warn = self._apply, self._warn
         if options.names_engine:
             self._name_engine()  # A mistake in a flag stops the gateway at once.
         self._group = group
-        self._scratch = scratch
-        self._sessions: dict[str, Session] = {}
+        self.sessions: dict[str, Session] = {}
         self._pruning: asyncio.Task[None] | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.live.config
 
     def open_session(
         self,
@@ -102,7 +116,7 @@ class Gateway:
 
         self._check_engine(cwd)
         self.catalogue.check(session_id, cwd)
-        if session := self._sessions.get(session_id):
+        if session := self.sessions.get(session_id):
             session.save()
             session.close()
         for entry in (servers or {}).values():  # An engine's own session is copied before they start.
@@ -131,21 +145,12 @@ class Gateway:
         return self.open_session(cwd, servers, session_id=session_id)
 
     def open_hub(self, source: str, offer: Offer, *, is_quiet: bool = False) -> Hub:
-        """A hub for a client that calls tools itself, and so needs permission only where a rule says so."""
-        from trunkline.config.entries import ServerConfig
-        from trunkline.hub.booking import Books
-        from trunkline.hub.context import own_tools
-        from trunkline.hub.gate import Gate
-        from trunkline.hub.hub import Hub, Naming
+        """A hub for a client that calls tools itself."""
+        return self._hubs.open(source, offer, is_quiet=is_quiet)
 
-        config, books = self._config, Books(self.store.ledger)
-        gate = Gate(config.rules_by_file, self.store.grants, offer.project, asks=False)
-        # Otherwise a server keeps such a name. It may be a gateway, whose own tool that is.
-        servers = [it for it in config.servers.values() if isinstance(it, ServerConfig)]
-        cuts = config.context.cuts_results or any(it.sets_results for it in servers)
-        defers = config.context.disclosure in ("always", "auto")
-        naming = Naming(config.max_name_length, own_tools.NAMES if cuts or defers else ())
-        return Hub(source, config.servers, offer, self._pool, gate, books, naming, is_quiet=is_quiet)
+    @property
+    def open_hubs(self) -> list[Hub]:
+        return list(self._hubs.open_ones) if "_hubs" in vars(self) else []
 
     def toolbox(self, hub: Hub) -> Toolbox:
         from trunkline.hub.context.results import Results
@@ -155,14 +160,14 @@ class Gateway:
         results = Results(self.store.results, session or hub.roster.source)
         cap = self.engine.max_tools if session else None
         room = cap and cap - 1  # Less one for `wait_call`.
-        return Toolbox(hub, self._config.context, results, for_engine=session is not None, most_tools=room)
+        return Toolbox(hub, results, for_engine=session is not None, most_tools=room)
 
     def login_to(self, server: str) -> Callable[[Callable[[str], None]], Awaitable[None]]:
         """`server` is a configured name or a URL. The result takes a function that prints to the user."""
         from trunkline.config.entries import BrokenServer, ServerConfig
         from trunkline.hub.pool import remote_of
 
-        servers = self._config.servers
+        servers = self.config.servers
         by_url = (it for it in servers.values() if isinstance(it, ServerConfig) and it.url == server)
         is_url = server.startswith(("http://", "https://"))
         entry = servers.get(server) or next(by_url, ServerConfig(url=server if is_url else None))
@@ -174,11 +179,11 @@ class Gateway:
 
     def close(self) -> None:
         self.close_sessions()
-        if "_pool" in vars(self):
-            self._pool.stop_all()
+        if "_hubs" in vars(self):
+            self._hubs.pool.stop_all()
 
     def close_sessions(self) -> None:
-        for session in self._sessions.values():
+        for session in self.sessions.values():
             session.close()
 
     def close_store(self) -> None:
@@ -191,7 +196,7 @@ class Gateway:
     def store(self) -> Store:
         from trunkline.store.store import Store
 
-        return Store(state_folder(), self._config.retention)
+        return Store(state_folder(), self.config.retention)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -236,16 +241,33 @@ class Gateway:
         return choice
 
     @cached_property
-    def _pool(self) -> ServerPool:
+    def _hubs(self) -> Hubs:
+        from trunkline.hub.hubs import Hubs
         from trunkline.hub.pool import ServerPool
 
         # Only a gateway that adds to the store prunes it.
         self._pruning = asyncio.create_task(self.store.keep_pruned())
-        return ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
+        pool = ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
+        return Hubs(self.config, self.store, pool)
+
+    async def _apply(self, config: Config) -> None:
+        """Open sessions keep their engine."""
+        _keep_secret(config.secrets)
+        for stale in ("engine", "catalogue"):
+            vars(self).pop(stale, None)
+        if "_hubs" in vars(self):
+            await self._hubs.reconfigure(config)
+
+    def _warn(self, text: str) -> None:
+        from trunkline.events.union import Notice
+
+        log.warning("%s", text)
+        for session in self.sessions.values():
+            session.notify(Notice(level="warning", code="config", text=text))
 
     def _name_engine(self) -> NamedEngine:
-        name, kinds = self.options.engine or self._config.engine, _installed("trunkline.engines").names
-        return name_engine(self._config, name, self.options.engine_command, kinds)
+        name, kinds = self.options.engine or self.config.engine, _installed("trunkline.engines").names
+        return name_engine(self.config, name, self.options.engine_command, kinds)
 
     def _check_engine(self, cwd: Path) -> None:
         try:
@@ -269,11 +291,11 @@ class Gateway:
             if past.ending:
                 journal.state.missed += past.missed
                 journal.store_now(past.ending)
-            folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
+            folder = Path(tempfile.mkdtemp(prefix="", dir=self.scratch))
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
             recording = Recording(record, session_id) if (record := self.options.record) else None
             hub = self._open_engines_hub(books, Path(journal.heading.cwd), editors_servers, offer)
-            session = self._sessions[session_id] = Session(
+            session = self.sessions[session_id] = Session(
                 journal, past, shelf, self.engine, self.toolbox(hub), self.limits
             )
             if recording:
@@ -285,31 +307,22 @@ class Gateway:
     def _open_engines_hub(
         self, books: Books, project: Path, editors_servers: dict[str, ServerEntry], offer: Offer | None
     ) -> Hub:
-        from trunkline.config.entries import with_editors
-        from trunkline.hub.context import own_tools
-        from trunkline.hub.gate import Gate
-        from trunkline.hub.hub import Hub, Naming
+        from trunkline.hub.hubs import ForEngine
         from trunkline.hub.pool import FolderAsRoot, Offer
         from trunkline.sessions import forms
         from trunkline.sessions.waiting import WAIT_CALL
 
-        config = self._config
         room = _LONGEST_NAME_THAT_MODELS_TAKE - len(self.engine.adapter.tool_prefix)
-        return Hub(
-            source=f"hub:{books.session}",
-            entries=with_editors(config.servers, editors_servers),
-            offer=offer or Offer(project, FolderAsRoot(project), forms.CAPABILITIES),
-            pool=self._pool,
-            gate=Gate(config.rules_by_file, self.store.grants, project, asks=True),
-            books=books,
-            naming=Naming(min(config.max_name_length, room), reserved=(WAIT_CALL, *own_tools.NAMES)),
+        offer = offer or Offer(project, FolderAsRoot(project), forms.CAPABILITIES)
+        return self._hubs.open(
+            f"hub:{books.session}", offer, ForEngine(books, editors_servers, room, (WAIT_CALL,))
         )
 
     async def _live(self, session: Session, folder: Path, cleanup: ExitStack) -> None:
         with cleanup:
             await session.live(folder, _installed("trunkline.tools")["endpoint"].load())
-        if self._sessions.get(session.id) is session:
-            del self._sessions[session.id]
+        if self.sessions.get(session.id) is session:
+            del self.sessions[session.id]
 
 
 Front = Callable[[Gateway], Awaitable[None]]
@@ -328,11 +341,8 @@ def find_front(name: str) -> Front:
 @asynccontextmanager
 async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
     """Raises ConfigError. On the way out, waits until every engine and server has ended."""
-    config = load_config(options.config_files)
-    if config.secrets:
-        from trunkline.store.redaction import REDACTOR
-
-        REDACTOR.add(config.secrets)
+    live = LiveConfig(options.config_files, options.max_name_length)
+    _keep_secret(live.config.secrets)
     if options.record:
         try:
             options.record.mkdir(parents=True, exist_ok=True)
@@ -341,7 +351,7 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
     with scratch_folder() as scratch, ExitStack() as last:
         try:
             async with anyio.create_task_group() as group:
-                gateway = Gateway(config, options, group, scratch)
+                gateway = Gateway(live, options, group, scratch)
                 last.callback(gateway.close_store)
                 try:
                     yield gateway
@@ -350,6 +360,13 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
         except BaseExceptionGroup as wrapped:  # A task group wraps what is raised inside it.
             inner = _unwrapped(wrapped)
             raise inner from inner.__cause__
+
+
+def _keep_secret(secrets: list[str]) -> None:
+    if secrets:
+        from trunkline.store.redaction import REDACTOR
+
+        REDACTOR.add(secrets)
 
 
 def _unwrapped(error: BaseException) -> BaseException:

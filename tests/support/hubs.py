@@ -6,11 +6,12 @@ import contextlib
 import anyio
 
 from trunkline.config.entries import Rule, ServerConfig
-from trunkline.config.model import Retention
+from trunkline.config.model import ContextSettings, Retention
 from trunkline.hub.booking import Books
 from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
-from trunkline.hub.hub import Hub, Naming
+from trunkline.hub.hub import Hub, Plan
+from trunkline.hub.naming import Naming
 from trunkline.hub.pool import FolderAsRoot, Offer, ServerPool
 from trunkline.store.store import Store
 from trunkline.wire.limits import Limits
@@ -55,18 +56,11 @@ async def hubs(world, **limits):
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
             entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
-            gate = Gate([[Rule(**rule) for rule in file] for file in rules], store.grants, project, asks=True)
-            opened.append(
-                hub := Hub(
-                    "test",
-                    entries,
-                    Offer(project, FolderAsRoot(project)),
-                    pool,
-                    gate,
-                    Books(store.ledger),
-                    Naming(64, ()),
-                )
+            plan = Plan(
+                entries, [[Rule(**it) for it in file] for file in rules], Naming(64, ()), ContextSettings()
             )
+            gate, offer = Gate(store.grants, project, asks=True), Offer(project, FolderAsRoot(project))
+            opened.append(hub := Hub("test", plan, offer, pool, gate, Books(store.ledger)))
             await hub.take_baseline()
             return hub
 

@@ -76,7 +76,8 @@ class Conversation:
         self._translator.calls.run_ended()  # What was reported between runs belongs to none.
         self._takes_asks = True
         on_reply = partial(self._end_run, is_command=self.settings.has_command(prompt.text))
-        self._request("session/prompt", {"prompt": self._blocks(prompt)}, on_reply)
+        trace = {"_meta": prompt.trace} if prompt.trace else {}
+        self._request("session/prompt", {"prompt": self._blocks(prompt), **trace}, on_reply)
 
     def steer(self, steer: cmd.Steer) -> None:
         def report(reply: rpc.Reply | None) -> None:

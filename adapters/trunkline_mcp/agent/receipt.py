@@ -12,6 +12,7 @@ from trunkline.text import one_line
 from trunkline.wire import codec
 
 _MOST_CALLS = 50
+_CONCLUSION_CHARS = 24_000
 _SUMMARY_CHARS = 120
 _COMMAND_CHARS = 1000
 _CHANGING = ("edit", "delete", "move")
@@ -64,7 +65,7 @@ class Tally:
         self.begin()
         for event in history:
             self.add(event)
-            if isinstance(event, ev.Done) and _had_receipt(event.result):
+            if isinstance(event, ev.Done) and _had_receipt(event):
                 self._doubts = []
         self._deltas = []
 
@@ -92,10 +93,15 @@ class Tally:
         # Failures are the last to be left out, and the latest calls come next.
         ranked = sorted(self._evidence, key=lambda call: call.failure is not None)
         kept = {call.call_id for call in ranked[-_MOST_CALLS:]}
-        counts = {"evidence": len(self._evidence), "commands": len(self._commands)}
+        conclusion = result.answer or self._conclusion
+        excess = {
+            "evidence": len(self._evidence) - _MOST_CALLS,
+            "commands": len(self._commands) - _MOST_CALLS,
+            "conclusion": len(conclusion) - _CONCLUSION_CHARS,
+        }
         receipt = Receipt(
             status=result.status,
-            conclusion=result.answer or self._conclusion,
+            conclusion=conclusion[:_CONCLUSION_CHARS],
             session=session_id,
             evidence=[call for call in self._evidence if call.call_id in kept],
             changed_files=list(self._files),
@@ -103,13 +109,13 @@ class Tally:
             uncertainty=self._doubts,
             error=result.error,
             tool_changes=self._deltas or None,
-            omitted={key: it - _MOST_CALLS for key, it in counts.items() if it > _MOST_CALLS} or None,
+            omitted={key: count for key, count in excess.items() if count > 0} or None,
         )
         self._doubts, self._deltas = [], []
         return receipt
 
     def _add_call(self, start: ev.ToolStart, end: ev.ToolEnd) -> None:
-        is_refused = end.gate is not None and end.gate.disposition == "denied"
+        is_refused = end.gate is not None and end.gate.disposition == "denied" and end.error_code != CUT_OFF
         call = Evidence(
             call_id=start.tool_call_id,
             tool=start.tool_name,
@@ -139,8 +145,9 @@ def summary_of(start: ev.ToolStart) -> str:
     return one_line(start.label or codec.to_text(start.args), _SUMMARY_CHARS)
 
 
-def _had_receipt(result: RunResult) -> bool:
-    return result.status != "cancelled" and not (result.error and result.error.code == "gateway_died")
+def _had_receipt(done: ev.Done) -> bool:
+    has_died = done.result.error is not None and done.result.error.code == "gateway_died"
+    return not (done.continues or has_died or done.result.status == "cancelled")
 
 
 def _doubt(call: Evidence, end: ev.ToolEnd) -> Doubt | None:
@@ -150,7 +157,8 @@ def _doubt(call: Evidence, end: ev.ToolEnd) -> Doubt | None:
     if failure := end.failure:
         doubt.kind, doubt.delivered, doubt.advice = failure.kind, failure.delivered, failure.verdict()
         return doubt if failure.leaves_doubt else None
-    return doubt if end.error_code == CUT_OFF or end.delivered == "unknown" else None
+    doubt.delivered = end.delivered or "unknown"
+    return doubt if end.error_code == CUT_OFF or end.delivered in ("unknown", "yes") else None
 
 
 def _command_of(start: ev.ToolStart) -> str:

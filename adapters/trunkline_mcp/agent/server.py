@@ -6,6 +6,7 @@ from functools import cache
 
 from trunkline.app import Gateway
 from trunkline.config.entries import ServerConfig
+from trunkline.events.commands import Prompt, trace_in
 from trunkline.events.record import Json
 from trunkline.events.schema import schema_of
 from trunkline.hub.connection import Asker, AttemptListener
@@ -62,7 +63,9 @@ class _AgentServer:
         task, arguments = Task(listener), params.get("arguments") or {}
         prompt, session_id = arguments.get("prompt"), arguments.get("session")
         if isinstance(prompt, str) and prompt.strip() and isinstance(session_id, str | None):
-            self._threads.start(task, prompt, session_id, self._offer)
+            self._threads.start(
+                task, Prompt(text=prompt, trace=trace_in(params.get("_meta"))), session_id, self._offer
+            )
         else:
             reason = 'Give the task as the string "prompt". A "session", if any, is a string too.'
             asyncio.get_running_loop().call_soon(task.refuse, reason)

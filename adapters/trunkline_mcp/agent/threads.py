@@ -27,10 +27,10 @@ class Threads:
         self._opening = asyncio.Lock()
         self._work: set[asyncio.Task[None]] = set()
 
-    def start(self, task: Task, prompt: str, session_id: str | None, offer: Offer) -> None:
+    def start(self, task: Task, prompt: Prompt, session_id: str | None, offer: Offer) -> None:
         self._spawn(self._start(task, prompt, session_id, offer))
 
-    async def _start(self, task: Task, prompt: str, session_id: str | None, offer: Offer) -> None:
+    async def _start(self, task: Task, prompt: Prompt, session_id: str | None, offer: Offer) -> None:
         try:
             async with self._opening:
                 thread = self._open.pop(session_id or "", None) or await self._open_thread(session_id, offer)
@@ -82,19 +82,17 @@ class _Thread:
         self._tally = Tally(session.history())
         self._is_tasks_run = False
 
-    def take(self, task: Task, prompt: str) -> None:
+    def take(self, task: Task, prompt: Prompt) -> None:
         if self.tasks and not self.tasks[-1].is_over:
             raise CommandRefused(
                 "That session is working on another call. Wait for it, or leave out session."
             )
-        self.session.send(Prompt(text=prompt))
+        self.session.send(prompt)
         self.tasks.append(task)
         task.sent_to(self.session)
 
     def hear(self, event: ev.Event) -> None:
         if isinstance(event, ev.RunStart) and event.cause == "prompt":
-            if self._is_tasks_run:  # A goal was to go on, and was cancelled.
-                self.tasks.popleft()
             self._is_tasks_run = True
             self._tally.begin()
         self._tally.add(event)

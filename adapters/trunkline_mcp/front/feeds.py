@@ -1,13 +1,14 @@
 """Tells clients of changes: a legacy client on its standing stream, a modern one on each of its listens."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from trunkline.events.record import Json
 from trunkline.events.roster import ROSTER_KEY
 from trunkline.hub.hub import Hub
-from trunkline.hub.roster import Roster
+from trunkline.hub.roster import Member, Roster
 from trunkline.hub.server import Server
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
@@ -45,12 +46,13 @@ class Feeds:
         """Made at the baseline."""
         self._hub = hub
         self._feeds: set[Feed] = set()
-        self._starts = {member.server: member.server.starts for member in hub.members}
-        self._listeners = {server: partial(self._notified, server) for server in self._starts}
+        self._starts: dict[Server, int] = {}
+        self._names: dict[Server, str] = {}
+        self._listeners: dict[Server, Callable[[str, Json], None]] = {}
         self._retry: asyncio.TimerHandle | None = None
         self._renewals: set[asyncio.Task[None]] = set()
-        for server, listener in self._listeners.items():
-            server.listeners.append(listener)
+        for member in hub.members:
+            self._listen_to(member, member.server.starts)
 
     def add(self, feed: Feed) -> None:
         feed.roster = self._hub.roster
@@ -78,8 +80,7 @@ class Feeds:
             server.subscriptions[uri] -= 1
             if not server.subscriptions[uri]:
                 del server.subscriptions[uri]
-                self._renewals.add(renewal := asyncio.create_task(server.renew_watch()))
-                renewal.add_done_callback(self._renewals.discard)
+                self._renew(server)
 
     def servers_below(self, level: str) -> list[Server]:
         """Those that have not been asked for messages as fine as `level`."""
@@ -89,15 +90,53 @@ class Feeds:
             if not it.log_level or not protocol.is_loud({"level": level}, it.log_level)
         ]
 
+    def listing_changed(self) -> None:
+        """For a change in how the same tools are listed."""
+        self._notified(None, "notifications/tools/list_changed", {})
+
     def hub_changed(self) -> None:
+        self._follow_members()
         for server, starts in self._starts.items():
             if server.starts != starts:
                 self._starts[server] = server.starts
-                for name in server.capabilities.keys() & {"prompts", "resources"}:
-                    self._notified(server, f"notifications/{name}/list_changed", {})
+                self._announce_lists(server)
         self._flush()
 
-    def _notified(self, server: Server, method: str, params: Json) -> None:
+    def _follow_members(self) -> None:
+        """A server that takes another's place takes over its subscriptions."""
+        current = {member.name: member.server for member in self._hub.members}
+        for member in self._hub.members:
+            self._listen_to(member, 0)
+        for server in self._starts.keys() - current.values():
+            server.listeners.remove(self._listeners.pop(server))
+            del self._starts[server]
+            heir = current.get(self._names.pop(server))
+            for feed in self._feeds:
+                for uri in [uri for uri, owner in feed.resources.items() if owner is server]:
+                    self.unsubscribe(feed, uri)
+                    if heir:
+                        feed.resources[uri] = heir
+                        heir.subscriptions[uri] += 1
+            if heir:
+                heir.log_level = heir.log_level or server.log_level
+                self._renew(heir)
+            self._announce_lists(server)
+
+    def _listen_to(self, member: Member, known_starts: int) -> None:
+        server = member.server
+        if server not in self._starts:
+            self._starts[server], self._names[server] = known_starts, member.name
+            server.listeners.append(self._listeners.setdefault(server, partial(self._notified, server)))
+
+    def _announce_lists(self, server: Server) -> None:
+        for name in server.capabilities.keys() & {"prompts", "resources"}:
+            self._notified(server, f"notifications/{name}/list_changed", {})
+
+    def _renew(self, server: Server) -> None:
+        self._renewals.add(renewal := asyncio.create_task(server.renew_watch()))
+        renewal.add_done_callback(self._renewals.discard)
+
+    def _notified(self, server: Server | None, method: str, params: Json) -> None:
         uri = params.get("uri") if method == "notifications/resources/updated" else None
         for feed in self._feeds:
             watched = (it for it, owner in feed.resources.items() if owner is server)

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from trunkline.config.model import ConfigError
 
 TOKEN_VARIABLE = "TRUNKLINE_CLIENT_TOKEN"
+OPERATORS_VARIABLE = "TRUNKLINE_OPERATOR_TOKEN"
 
 
 class Refusal(Exception):
@@ -25,13 +26,18 @@ class Guard:
     host: str
     port: int
     token: str | None
+    operators_token: str | None = None
 
     @classmethod
-    def for_address(cls, address: str, token: str | None) -> "Guard":
+    def for_address(cls, address: str, token: str | None, operators_token: str | None = None) -> "Guard":
         host, _, port = address.rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
             raise ConfigError(f"--http {address!r} is not [HOST:]PORT. Give a port such as 8800.")
-        guard = cls(host.strip("[]") or "127.0.0.1", int(port), token or None)
+        guard = cls(host.strip("[]") or "127.0.0.1", int(port), token or None, operators_token or None)
+        if token and token == operators_token:
+            raise ConfigError(
+                f"{OPERATORS_VARIABLE} and {TOKEN_VARIABLE} are equal. Give each its own value."
+            )
         if not _is_loopback(guard.host) and not token:
             raise ConfigError(
                 f"--http {address} would let others use your tools. Set {TOKEN_VARIABLE} first."
@@ -39,6 +45,19 @@ class Guard:
         return guard
 
     def check(self, headers: Mapping[str, str]) -> None:
+        self._check_site(headers)
+        if self.token:
+            _check_token(headers, self.token, TOKEN_VARIABLE)
+        elif self.operators_token and _is_same(_bearer(headers), self.operators_token):
+            raise Refusal(403, f"{OPERATORS_VARIABLE} is for /control alone. Do not give it to a client.")
+
+    def check_operator(self, headers: Mapping[str, str]) -> None:
+        self._check_site(headers)
+        if self.operators_token is None:
+            raise Refusal(403, f"/control is closed. Start the gateway with {OPERATORS_VARIABLE} set.")
+        _check_token(headers, self.operators_token, OPERATORS_VARIABLE)
+
+    def _check_site(self, headers: Mapping[str, str]) -> None:
         """A web page can make a browser send requests to loopback, under the page's own Host and Origin."""
         host, origin = headers.get("host", ""), headers.get("origin")
         is_local = _is_loopback(self.host)
@@ -48,10 +67,18 @@ class Guard:
             _is_loopback(_host_of(origin)) if is_local else origin.endswith(f"//{host}")
         ):
             raise Refusal(403, "Requests from that Origin are not taken.")
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if self.token and not (scheme.lower() == "bearer" and _is_same(given.strip(), self.token)):
-            text = f"Send the gateway's {TOKEN_VARIABLE} as a bearer token."
-            raise Refusal(401, text, {"www-authenticate": "Bearer"})
+
+
+def _bearer(headers: Mapping[str, str]) -> str:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def _check_token(headers: Mapping[str, str], token: str, variable: str) -> None:
+    if not _is_same(_bearer(headers), token):
+        raise Refusal(
+            401, f"Send the gateway's {variable} as a bearer token.", {"www-authenticate": "Bearer"}
+        )
 
 
 def _is_same(given: str, token: str) -> bool:

@@ -12,7 +12,7 @@ import uvicorn
 
 from trunkline.app import Gateway
 from trunkline.config.model import ConfigError
-from trunkline_mcp.front.guard import TOKEN_VARIABLE, Guard
+from trunkline_mcp.front.guard import OPERATORS_VARIABLE, TOKEN_VARIABLE, Guard
 from trunkline_mcp.front.http_app import PATH, HttpApp
 
 # Longer than clients keep an idle connection. Closing one as they reuse it leaves them in doubt.
@@ -26,7 +26,8 @@ class _Server(uvicorn.Server):
 
 
 async def serve(gateway: Gateway) -> None:
-    guard = Guard.for_address(gateway.options.http or "", os.environ.get(TOKEN_VARIABLE))
+    tokens = os.environ.get(TOKEN_VARIABLE), os.environ.get(OPERATORS_VARIABLE)
+    guard = Guard.for_address(gateway.options.http or "", *tokens)
     with _listen(guard) as listener:
         app = HttpApp(gateway, guard)
         settings = uvicorn.Config(
@@ -45,9 +46,8 @@ async def serve(gateway: Gateway) -> None:
         server = _Server(settings)
         serving = asyncio.create_task(server.serve([listener]))
         host = f"[{guard.host}]" if ":" in guard.host else guard.host
-        print(
-            f"trunkline: serving http://{host}:{listener.getsockname()[1]}{PATH}", file=sys.stderr, flush=True
-        )
+        gateway.url = f"http://{host}:{listener.getsockname()[1]}{PATH}"
+        print(f"trunkline: serving {gateway.url}", file=sys.stderr, flush=True)
         try:
             while not serving.done():
                 await asyncio.wait([serving], timeout=min(60, gateway.limits.session_idle_sec / 2))

@@ -5,7 +5,9 @@ from typing import Any
 
 from trunkline.app import Gateway
 from trunkline.events.record import Json
-from trunkline.wire import codec, rpc
+from trunkline.store.errors import StoreError
+from trunkline.store.ledger import Query
+from trunkline.wire import codec, rpc, trace
 from trunkline.wire.batch import is_request
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras
@@ -23,6 +25,7 @@ _Headers = Mapping[str, str]
 class HttpApp:
     def __init__(self, gateway: Gateway, guard: Guard) -> None:
         self.sessions = HttpSessions(gateway)
+        self._gateway = gateway
         self._limits = gateway.limits
         self._guard = guard
         # Modern requests share one hub. It starts the servers now, and keeps them up between sessions.
@@ -39,9 +42,10 @@ class HttpApp:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         message = None
         try:
+            if (path := scope["path"].rstrip("/")) != PATH:
+                await self._serve_operator(path, scope["method"], headers, receive, send)
+                return
             self._guard.check(headers)
-            if scope["path"].rstrip("/") != PATH:
-                raise Refusal(404, f"The MCP endpoint is {PATH}.")
             if scope["method"] == "POST":
                 message = await self._read_body(headers, receive)
                 await self._post(message, headers, receive, send)
@@ -58,7 +62,45 @@ class HttpApp:
         except rpc.RpcError as error:
             await send_whole(send, 400, _error_body(message, error), {})
 
+    async def _serve_operator(
+        self, path: str, method: str, headers: _Headers, receive: Receive, send: Send
+    ) -> None:
+        """A load balancer has no token, so the two probes say no more than a word."""
+        if path == "/control":
+            from trunkline.control.methods import answer
+
+            self._guard.check_operator(headers)
+            if method != "POST":
+                raise Refusal(405, "Send JSON-RPC with POST.", {"allow": "POST"})
+            body = await answer(self._gateway, await self._read_bytes(headers, receive))
+            await send_whole(send, 200 if body else 202, body, {})
+        elif path in ("/healthz", "/readyz"):
+            state = self._readiness() if path == "/readyz" else "ok"
+            await send_whole(send, 200 if state == "ok" else 503, codec.encode({"status": state}), {})
+        else:
+            raise Refusal(404, f"The MCP endpoint is {PATH}.")
+
+    def _readiness(self) -> str:
+        if self._is_closing:
+            return "closing"
+        if not self._hub.has_baseline:
+            return "starting"
+        try:
+            next(self._gateway.store.ledger.calls(Query()), None)
+        except StoreError:
+            return "store_unavailable"
+        return "ok"
+
     async def _read_body(self, headers: _Headers, receive: Receive) -> Any:
+        body = await self._read_bytes(headers, receive)
+        if trace.recorder:
+            trace.recorder("client", "in", body.replace(b"\n", b" "))
+        try:
+            return codec.decode(body, self._limits.max_nesting)
+        except codec.Malformed as error:
+            raise rpc.RpcError(rpc.PARSE_ERROR, f"Refused: {error}") from None
+
+    async def _read_bytes(self, headers: _Headers, receive: Receive) -> bytes:
         # A web page cannot send this type to another origin without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "Send the header Content-Type: application/json.")
@@ -73,10 +115,7 @@ class HttpApp:
             has_more = part.get("more_body", False)
         if has_more or len(body) > limit:
             raise Refusal(413, f"The message is past the limit of {limit} bytes (limits.max_message_bytes).")
-        try:
-            return codec.decode(bytes(body), self._limits.max_nesting)
-        except codec.Malformed as error:
-            raise rpc.RpcError(rpc.PARSE_ERROR, f"Refused: {error}") from None
+        return bytes(body)
 
     async def _post(self, message: Any, headers: _Headers, receive: Receive, send: Send) -> None:
         if self._is_closing:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from trunkline.wire import trace
 from trunkline.wire.batch import is_answer
 from trunkline.wire.pipes import Outgoing
 from trunkline.wire.process import within
@@ -54,6 +55,8 @@ class Outbox:
         return self._carrier is not None
 
     def write(self, text: bytes) -> Outgoing:
+        if trace.recorder:
+            trace.recorder("client", "out", text)
         self._messages.append(text)
         self._size += len(text)
         self._is_complete |= self._ends_with_answer and is_answer(text)

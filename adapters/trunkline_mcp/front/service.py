@@ -13,6 +13,7 @@ from trunkline.events.roster import ROSTER_KEY
 from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.library import LISTS, Library
 from trunkline.hub.roster import Member
+from trunkline.hub.server import Server
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, instructions
@@ -34,7 +35,8 @@ class Service:
         self._library = Library(hub)
         self._relays = Relays(toolbox, self._library)
         self._feeds: Feeds | None = None
-        self._remembered: dict[str, int] = {}
+        self._remembered: dict[Server, int] = {}
+        self._known = hub.context, hub.roster
         self._call_ids = map(f"call_{secrets.token_hex(6)}_{{}}".format, count(1))
         self._baseline = asyncio.create_task(self._take_baseline())
         self._tasks: set[asyncio.Task[None]] = set()
@@ -91,12 +93,18 @@ class Service:
         return self._feeds
 
     def _hub_changed(self) -> None:
-        for member in self.hub.members:
-            if member.server.starts != self._remembered.get(member.name, 0):
-                self._remembered[member.name] = member.server.starts
+        hub = self.hub
+        starts = {member.server: member.server.starts for member in hub.members}
+        for member in hub.members:
+            if member.server.starts != self._remembered.get(member.server, 0):
                 instructions.remember(member)
+        self._remembered, (context, roster), self._known = starts, self._known, (hub.context, hub.roster)
+        if context is not hub.context:  # The config was edited.
+            self._library.forget()
         if self._feeds:
             self._feeds.hub_changed()
+            if context != hub.context and roster.digest == hub.roster.digest:
+                self._feeds.listing_changed()
 
     def _is_plain_call(self, asked: Asked) -> bool:
         level = asked.asker.log_level

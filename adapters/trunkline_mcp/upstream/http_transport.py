@@ -16,6 +16,7 @@ from trunkline.hub.connection import Remote, Setback
 from trunkline.hub.verdict import Reach
 from trunkline.wire import codec, rpc
 from trunkline.wire.process import within
+from trunkline.wire.trace import tap
 from trunkline_mcp.headers import encode_value, name_of
 from trunkline_mcp.oauth.credentials import Credentials
 from trunkline_mcp.protocol import VERSION_KEY, as_response, meta_of
@@ -40,6 +41,7 @@ class HttpTransport(ABC):
         self._listener = listener
         self._client = HttpClient(remote, credentials)
         self._ids = count(1)
+        self._tap_out, self._tap_in = tap(f"server {remote.name}", "out"), tap(f"server {remote.name}", "in")
         self._calls: dict[rpc.RequestId, HttpCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._one_way: set[asyncio.Task[None]] = set()
@@ -68,6 +70,8 @@ class HttpTransport(ABC):
     ) -> HttpCall:
         request_id, own = next(self._ids), _modern_headers(method, params, headers or {})
         body = codec.encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        if self._tap_out:
+            self._tap_out(body)
         call = HttpCall(request_id, method, body, own, exchange, self.notify, self._forget)
         self._calls[request_id] = call
         if self._ending:
@@ -127,7 +131,10 @@ class HttpTransport(ABC):
             task.add_done_callback(self._one_way.discard)
 
     async def _send(self, message: Json) -> None:
-        await self._attempt(self._post(codec.encode({"jsonrpc": "2.0", **message})))
+        body = codec.encode({"jsonrpc": "2.0", **message})
+        if self._tap_out:
+            self._tap_out(body)
+        await self._attempt(self._post(body))
 
     async def _attempt(self, errand: Coroutine[None, None, None]) -> None:
         try:
@@ -188,6 +195,8 @@ class HttpTransport(ABC):
                 self._answer(request_id, rpc.RpcError(rpc.INVALID_REQUEST, f"Refused: {error}"))
 
     def _route(self, message: Json, owner: HttpCall | None) -> None:
+        if self._tap_in:
+            self._tap_in(codec.encode(message))
         if owner and owner.is_over:
             return
         listener = owner.exchange if owner else self._listener

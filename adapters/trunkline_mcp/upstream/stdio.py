@@ -70,6 +70,7 @@ class StdioTransport:
                 dict(launch.env),
                 launch.limits.max_message_bytes,
                 lambda line: self.peer.receive(line),
+                role="server",
             )
         except SpawnError as error:
             raise ServerFault("spawn_failed", f"{error}. Install it, or correct the server's entry") from None

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from trunkline.cli.flags import engine_options, record_option
+from trunkline.cli.flags import engine_options, logging_options, record_option
 
 _Command = Callable[..., None]
 
@@ -15,6 +15,7 @@ _PLACE_FLAGS = [
     click.option("--session-root", metavar="DIR", help="Where logs are kept. By default .openseek in --dir."),
 ]
 _SERVE_FLAGS = [
+    logging_options,
     click.option("--session", metavar="ID", help="Create or resume this session, and keep its log."),
     click.option("--no-session", is_flag=True, help="Keep no log."),
     click.option("--mcp-config", metavar="FILE", multiple=True, help="More MCP servers. Repeatable."),

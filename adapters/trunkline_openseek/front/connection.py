@@ -25,7 +25,7 @@ from trunkline_openseek.front.syntax import explain_syntax_error
 from trunkline_openseek.front.translate import Transcriber
 from trunkline_openseek.log_file import StorageError
 
-_GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record")
+_GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record", "log_level", "trace")
 _EVERY_GENERATION = Dialect()
 _LAST_WORDS_SEC = 1
 
@@ -37,7 +37,7 @@ def serve_stdio(flags: Flags) -> None:
             await _Connection(opened, descriptors, gateway.limits).serve()
 
     with ExitStack() as last:
-        serve_until_stopped(serve, {name: flags[name] for name in _GATEWAYS_FLAGS})
+        serve_until_stopped("openseek", serve, {name: flags[name] for name in _GATEWAYS_FLAGS})
 
 
 class _Connection:

@@ -24,6 +24,27 @@ record_option = click.option(
     metavar="DIR",
     help="Write each session's events, the live-only ones too, to DIR/SESSION.jsonl.",
 )
+max_name_length_option = click.option(
+    "--max-name-length",
+    type=click.IntRange(16, 128),
+    metavar="N",
+    help="The longest tool name to list. It wins over the config's max_name_length.",
+)
+
+
+def logging_options(command: _Command) -> _Command:
+    level = click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        help="What to log on stderr. By default warnings and errors.",
+    )
+    trace = click.option(
+        "--trace",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Append the messages of every boundary to FILE, redacted.",
+    )
+    return level(trace(command))
 
 
 def engine_options(

@@ -1,20 +1,24 @@
 """Runs a gateway as this process: the event loop, logging, signals and exit statuses."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NoReturn, TypeVar
 
 import anyio
 import click
 
+from trunkline import telemetry
 from trunkline.app import Front, Gateway, Options, find_front, open_gateway
 from trunkline.config.model import ConfigError
+from trunkline.control.doors import open_door
 from trunkline.store.errors import SessionBusy, StoreError
 from trunkline.text import inert
+from trunkline.wire import trace
 
 _Result = TypeVar("_Result")
 
@@ -29,11 +33,24 @@ class _CleanFormatter(logging.Formatter):
 def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]]) -> _Result:
     handler = logging.StreamHandler()
     handler.setFormatter(_CleanFormatter("trunkline: %(message)s"))
+    # A library's debugging would log headers and bodies.
+    handler.addFilter(lambda it: it.levelno >= logging.WARNING or it.name.startswith("trunkline"))
     logging.basicConfig(handlers=[handler])
+    options = dict(options)
+    if level := options.pop("log_level", None):
+        logging.getLogger().setLevel(level.upper())
+        for name in list(logging.root.manager.loggerDict):  # A command may have quietened some.
+            logging.getLogger(name).setLevel(logging.NOTSET)
+    trace_path = options.pop("trace", None)
 
     async def main() -> _Result:
-        async with open_gateway(Options(**options)) as gateway:
-            return await work(gateway)
+        if trace_path:
+            from trunkline.cli.tracing import TraceFile
+
+            trace.recorder = TraceFile(trace_path).record
+        with telemetry.exporting():
+            async with open_gateway(Options(**options)) as gateway:
+                return await work(gateway)
 
     try:
         return anyio.run(main, backend_options={"use_uvloop": True})
@@ -54,14 +71,26 @@ def on_stop_signal(react: Callable[[], None]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, react)
 
 
+@contextlib.asynccontextmanager
+async def attended(gateway: Gateway, front: str) -> AsyncIterator[None]:
+    """While this lasts, the operator can reach the gateway, and edits to its config apply."""
+    gateway.front, following = front, asyncio.create_task(gateway.live.follow())
+    try:
+        async with open_door(gateway):
+            yield
+    finally:
+        following.cancel()
+
+
 def serve_front(name: str, options: dict[str, Any]) -> None:
-    serve_until_stopped(lambda gateway: find_front(name)(gateway), options)
+    serve_until_stopped(name, lambda gateway: find_front(name)(gateway), options)
 
 
-def serve_until_stopped(front: Front, options: dict[str, Any]) -> None:
+def serve_until_stopped(name: str, front: Front, options: dict[str, Any]) -> None:
     async def serve(gateway: Gateway) -> None:
         with anyio.CancelScope() as scope:
             on_stop_signal(scope.cancel)
-            await front(gateway)
+            async with attended(gateway, name):
+                await front(gateway)
 
     host(options, serve)

@@ -28,5 +28,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], if_empty: 
         click.secho(line, bold=row is header)
 
 
+def state_in_colour(state: str) -> str:
+    return click.style(state, fg={"ready": "green", "failed": "red"}.get(state, "yellow"))
+
+
 def local_time(seconds: float | None) -> str:
     return "-" if seconds is None else f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"

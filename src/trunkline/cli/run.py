@@ -7,7 +7,7 @@ from typing import Any
 
 from trunkline.app import Gateway
 from trunkline.cli.asking import Asker
-from trunkline.cli.hosting import exit_with, host, on_stop_signal
+from trunkline.cli.hosting import attended, exit_with, host, on_stop_signal
 from trunkline.cli.transcript import Transcript
 from trunkline.events import union as ev
 from trunkline.events.commands import Cancel, CommandRefused, Prompt
@@ -17,7 +17,12 @@ from trunkline.wire import codec
 def run_prompt(prompt: str, session_id: str | None, as_json: bool, options: dict[str, Any]) -> int:
     for name in ("trunkline.hub", "trunkline.sessions"):  # Their warnings are events too.
         logging.getLogger(name).setLevel(logging.ERROR)
-    ending = host(options, lambda gateway: _run(gateway, prompt, session_id, as_json))
+
+    async def run(gateway: Gateway) -> str | Exception:
+        async with attended(gateway, "run"):
+            return await _run(gateway, prompt, session_id, as_json)
+
+    ending = host(options, run)
     if isinstance(ending, Exception):
         exit_with(ending)
     return 0 if ending == "completed" else 1

@@ -10,7 +10,7 @@ import click
 from trunkline.app import Gateway
 from trunkline.cli.asking import Asker as Terminal
 from trunkline.cli.hosting import exit_with, host
-from trunkline.cli.listing import print_json
+from trunkline.cli.listing import print_json, state_in_colour
 from trunkline.config.model import ConfigError
 from trunkline.events.commands import Answer
 from trunkline.events.parts import PermissionOption
@@ -25,8 +25,6 @@ from trunkline.sessions import cards
 from trunkline.sessions.ids import new_id
 from trunkline.text import inert, one_line
 from trunkline.wire import codec
-
-_COLOURS = {"ready": "green", "failed": "red"}
 
 
 def list_tools(as_json: bool, options: dict[str, Any]) -> None:
@@ -81,7 +79,7 @@ def _print_table(hub: Hub) -> None:
             if report.state == "ready"
             else report.kind and f"{report.kind}: {report.detail}"
         )
-        state = click.style(report.state, fg=_COLOURS.get(report.state, "yellow"))
+        state = state_in_colour(report.state)
         click.echo(f"{click.style(inert(name), bold=True)}  {state}  {inert(summary or '')}".rstrip())
         width = max((len(route.name) for route in routes), default=0)
         for route in routes:

@@ -4,6 +4,14 @@ from typing import Any, Literal
 
 from trunkline.events.record import Json, Record
 
+_TRACE_KEYS = ("traceparent", "tracestate", "baggage")
+
+
+def trace_in(meta: object) -> dict[str, str] | None:
+    """The trace context in an MCP or ACP `_meta`."""
+    given = meta if isinstance(meta, dict) else {}
+    return {key: given[key] for key in _TRACE_KEYS if isinstance(given.get(key), str)} or None
+
 
 class CommandRefused(Exception):
     pass
@@ -22,6 +30,8 @@ class Prompt(Record):
     attachments: list[Image] | None = None
     shown: list[Json] | None = None
     """The text and links that the user saw, as ACP content blocks, where `text` has files pasted in."""
+    trace: dict[str, str] | None = None
+    """W3C trace context."""
 
 
 class Steer(Record):

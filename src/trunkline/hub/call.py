@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
+from trunkline import telemetry
 from trunkline.events.failure import GateOutcome
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
@@ -12,7 +13,7 @@ from trunkline.hub.booking import Booking, Books, Terms
 from trunkline.hub.connection import Asker, Bystander
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.outcome import Outcome
-from trunkline.hub.roster import Roster
+from trunkline.hub.roster import Roster, Route
 from trunkline.hub.verdict import Reach
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,9 @@ class Call:
         self._verdict_of_gate: GateOutcome | None = None
         self._delivery: Delivery | None = None
         self._caller: Caller
+        # A name that no tool has could be any text.
+        known = telemetry.current if self.route else None
+        self._spans = known.call(call_id, self.name, params.get("_meta")) if known else None
 
     def start(self, caller: Caller) -> None:
         self._caller = caller
@@ -98,15 +102,25 @@ class Call:
         self._verdict_of_gate, self.awaits_user = decision, False
         if decision.disposition == "denied":
             self._finish_on_record(outcome.refused(decision))
-        elif self.name not in self._current_roster().usable:  # It left while the user was deciding.
+        elif self._current_route() is None:  # It left while the user was deciding.
             self._finish(outcome.not_found(self.name))
         else:
             self._booking.write_ahead(self._send, self._finish_unsent)
 
+    def _current_route(self) -> Route | None:
+        """An edit to the config may have given the tool another process since the call was made."""
+        then, now = self.route, self._current_roster().usable.get(self.name)
+        is_same = (
+            then and now and (then is now or (then.member.name, then.tool) == (now.member.name, now.tool))
+        )
+        return now if is_same else None
+
     def _send(self) -> None:
-        route = self.route
+        route = self._current_route() or self.route
         assert route
         params = self._params | {"name": route.tool}
+        if self._spans:
+            params = self._spans.send(route.member.name, params)
         errand = Errand(
             self.id, route.member, "tools/call", params, self._asker, route, self._terms.earlier_rounds
         )
@@ -126,6 +140,9 @@ class Call:
     def _finish(self, ending: Outcome) -> None:
         ending.gate = self._verdict_of_gate
         self.outcome = ending
+        log.debug("call %s to %s: %s", self.id, self.name, ending.status)
+        if self._spans:
+            self._spans.end(ending.error_type, ending.failure)
         caller, self._delivery = self._caller, None
         del self._caller  # A cycle would keep the call's payloads until the collector runs.
         caller.finished(ending)

@@ -55,15 +55,19 @@ class Delivery:
         self._open_questions = 0
         self._is_over = False
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._send in self._server.waiting_calls
+
     def start(self) -> None:
-        self._server.calls_in_flight += 1
-        if self._server.calls_in_flight > (limit := self._config.max_concurrency):
+        self._server.calls.add(self)
+        if len(self._server.calls) > (limit := self._config.max_concurrency):
             self._fail("overloaded", f"{limit} calls are already in flight (max_concurrency)")
         else:
             self._send()
 
     def cancel(self, reason: str) -> None:
-        self._abandon("cancelled", reason)
+        self.abandon("cancelled", reason)
 
     def progressed(self, progress: Json) -> None:
         self._last_heard = self._loop.time()
@@ -154,7 +158,7 @@ class Delivery:
         elif self._rounds > _MOST_ROUNDS:
             self._fail("protocol_error", f"it asked for more input {_MOST_ROUNDS} times")
         else:
-            rounds.gather(result, self.asked, next_round, lambda why: self._abandon("protocol_error", why))
+            rounds.gather(result, self.asked, next_round, lambda why: self.abandon("protocol_error", why))
 
     def _still_repeatable(self) -> bool:
         """A restarted server may be a new version, whose tool no longer makes the same promise."""
@@ -177,13 +181,13 @@ class Delivery:
         due, limit = self._due()
         if (left := due - self._loop.time()) > 0:
             self._deadline = self._loop.call_later(left, self._check_deadline)
-        elif self._send in self._server.waiting_calls:
+        elif self.is_waiting:
             cause = f": {self._server.fault.detail}" if self._server.fault else ""
-            self._abandon("unavailable", f"the server was not back within {limit}{cause}")
+            self.abandon("unavailable", f"the server was not back within {limit}{cause}")
         else:
-            self._abandon("timeout", f"no answer within {limit}")
+            self.abandon("timeout", f"no answer within {limit}")
 
-    def _abandon(self, kind: FailureKind, detail: str) -> None:
+    def abandon(self, kind: FailureKind, detail: str) -> None:
         """End the request now, with whatever verdict the evidence so far supports."""
         if self._is_over:
             return
@@ -214,7 +218,7 @@ class Delivery:
         self._deadline.cancel()
         if self._pause:
             self._pause.cancel()
-        self._server.calls_in_flight -= 1
+        self._server.forget(self)
         ending.resent = self._resent
         if (failure := ending.failure) and (self._errand.route or failure.kind != "server_error"):
             log.warning("%s", failure.log_line())

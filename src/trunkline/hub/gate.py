@@ -31,13 +31,11 @@ def denied(settlement: Settlement) -> GateOutcome:
 
 
 class Gate:
-    def __init__(
-        self, rules_by_file: Sequence[Sequence[Rule]], grants: Grants, project: Path, *, asks: bool
-    ) -> None:
+    def __init__(self, grants: Grants, project: Path, *, asks: bool) -> None:
         """`asks` is whether a call that no rule covers needs permission."""
         self.mode: Mode = "ask"
         self._asks = asks
-        self._rules_by_file = rules_by_file
+        self.rules_by_file: Sequence[Sequence[Rule]] = ()
         self._grants = grants
         self._project = project
 
@@ -46,7 +44,7 @@ class Gate:
         name = f"{server}__{tool}"
         answers = {
             next((rule.action for rule in rules if fnmatchcase(name, rule.tool)), None)
-            for rules in self._rules_by_file
+            for rules in self.rules_by_file
         }
         return next((action for action in _STRICTEST_FIRST if action in answers), None)
 

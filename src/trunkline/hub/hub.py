@@ -1,20 +1,21 @@
 """One session's servers, merged into one roster."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import anyio
 
-from trunkline.config.entries import BrokenServer, Override, ServerConfig, ServerEntry
+from trunkline.config.entries import BrokenServer, Override, Rule, ServerConfig, ServerEntry
+from trunkline.config.model import ContextSettings
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
 from trunkline.hub.booking import Books, Terms
 from trunkline.hub.call import Call
 from trunkline.hub.connection import Asker, Connection
 from trunkline.hub.gate import Gate
-from trunkline.hub.naming import assign_names, wanted_name
+from trunkline.hub.naming import Naming, assign_names, wanted_name
 from trunkline.hub.pool import Offer, ServerPool
 from trunkline.hub.roster import Member, Roster, Route
 
@@ -24,21 +25,24 @@ _PATIENCE_SEC = 5
 
 
 @dataclass(frozen=True)
-class Naming:
-    max_length: int
-    reserved: tuple[str, ...]
+class Plan:
+    """What the config says of a hub."""
+
+    entries: Mapping[str, ServerEntry]
+    rules_by_file: Sequence[Sequence[Rule]]
+    naming: Naming
+    context: ContextSettings
 
 
 class Hub:
     def __init__(
         self,
         source: str,
-        entries: Mapping[str, ServerEntry],
+        plan: Plan,
         offer: Offer,
         pool: ServerPool,
         gate: Gate,
         books: Books,
-        naming: Naming,
         *,
         is_quiet: bool = False,
     ) -> None:
@@ -50,24 +54,42 @@ class Hub:
         self.problems: list[str] = []
         """What was wrong with the tool lists."""
         self.on_change: Callable[[], None] = lambda: None
-        self._pool = pool
+        self.on_delta: Callable[[Roster, Roster], None] = lambda before, after: None
+        self.on_close: Callable[[], object] = lambda: None
         self.gate = gate
         self.books = books
-        self.naming = naming
-        self._listings: list[object] = []
-        for name, entry in entries.items():
-            if isinstance(entry, BrokenServer):
-                self._report_unusable(name, entry.reason)
-            elif entry.command or entry.url:
-                self.members.append(Member(name, entry, pool.acquire(name, entry, offer, self.refresh)))
-            else:
-                self._report_unusable(name, 'its entry needs a "command" or a "url"')
+        self._pool = pool
+        self._offer = offer
+        self._own: list[Member] = []
+        self._listings: list[object] | None = None
+        self.has_baseline = self._is_closed = False
+        self._adopt(plan, self._members_for(plan))
+
+    async def replan(self, plan: Plan) -> None:
+        """New servers start beside the old ones, and take over together, so that clients get one delta."""
+        members, old = self._members_for(plan), {it.name: it.server for it in self.members}
+        with anyio.move_on_after(_PATIENCE_SEC):
+            for member in members:
+                if member.server is not old.get(member.name):
+                    await member.server.started.wait()
+        new = {it.name: it.server for it in [*members, *self._own]}
+        for name, server in new.items():
+            if server.state == "starting" and name in old:  # As in a restart, its tools stay listed.
+                server.listing = old[name].listing
+        leaving, staying = (new, old) if self._is_closed else (old, new)
+        if not self._is_closed:
+            self._adopt(plan, members)
+            self.refresh()
+        for name, server in leaving.items():
+            if server is not staying.get(name):
+                self._pool.release(server, self.refresh, lets_calls_finish=True)
 
     def add_own_server(self, name: str, config: ServerConfig, connection: Connection) -> None:
         """One that runs inside the gateway. A configured server of the same name keeps that name."""
         while name in self.reports or any(member.name == name for member in self.members):
             name += "_"
-        self.members.append(Member(name, config, self._pool.adopt(config, connection, self.refresh)))
+        self._own.append(member := Member(name, config, self._pool.adopt(config, connection, self.refresh)))
+        self.members.append(member)
 
     async def take_baseline(self) -> None:
         """Give starting servers a few seconds. What arrives later is a delta."""
@@ -76,6 +98,7 @@ class Hub:
                 await member.server.started.wait()
         await self.catch_up()
         self.refresh()
+        self.has_baseline = True
         for report in self.reports.values():
             if report.state == "starting":
                 self._warn(report.explain())
@@ -91,8 +114,36 @@ class Hub:
         return Call(call_id, params, asker, terms or Terms(), self.gate, self.books, lambda: self.roster)
 
     def close(self) -> None:
+        self._is_closed = True
+        self.on_close()
         while self.members:
             self._pool.release(self.members.pop().server, self.refresh)
+
+    def _members_for(self, plan: Plan) -> list[Member]:
+        """A server that would be launched in the same way is kept."""
+        members, old = [], {it.name: it for it in self.members}
+        for name, entry in plan.entries.items():
+            if isinstance(entry, ServerConfig) and (entry.command or entry.url):
+                target, kept = self._pool.target_for(name, entry, self._offer), old.get(name)
+                if kept and (kept.server.target, kept.config.shared) == (target, entry.shared):
+                    server = kept.server
+                    server.config = entry
+                else:
+                    server = self._pool.acquire(target, entry, self.refresh)
+                members.append(Member(name, entry, server))
+        return members
+
+    def _adopt(self, plan: Plan, members: list[Member]) -> None:
+        self.members[:] = [*members, *self._own]
+        self.naming, self.context, self.gate.rules_by_file = plan.naming, plan.context, plan.rules_by_file
+        self._listings = None
+        usable = {member.name for member in self.members}
+        for name in self.reports.keys() - usable - plan.entries.keys():
+            del self.reports[name]
+        for name, entry in plan.entries.items():
+            if name not in usable:
+                lack = 'its entry needs a "command" or a "url"'
+                self._report_unusable(name, entry.reason if isinstance(entry, BrokenServer) else lack)
 
     def _warn(self, text: str) -> None:
         if not self._is_quiet:
@@ -108,19 +159,25 @@ class Hub:
         self.reports[report.server] = report
         if report.kind:
             self._warn(report.explain())
+        elif not self._is_quiet:
+            log.info("server %s is %s", report.server, report.state)
 
     def refresh(self) -> None:
         """Bring the reports and the roster up to date with the servers."""
+        if self._is_closed:
+            return
         for member in self.members:
             report = ServerReport(server=member.name, state=member.server.state)
             if fault := member.server.fault:
                 report.kind, report.detail = fault.kind, fault.detail
             self._report(report)
         listings: list[object] = [member.server.listing for member in self.members]
-        if list(map(id, listings)) != list(map(id, self._listings)):
+        if self._listings is None or list(map(id, listings)) != list(map(id, self._listings)):
             self._listings = listings
             self._note_problems()
-            self.roster = Roster(self.roster.source, self._routes())
+            before, self.roster = self.roster, Roster(self.roster.source, self._routes())
+            if self.has_baseline:
+                self.on_delta(before, self.roster)
         self.on_change()
 
     def _note_problems(self) -> None:

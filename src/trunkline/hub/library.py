@@ -31,6 +31,10 @@ _MOST_LINKS = 10_000
 class Library:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
+        self.forget()
+
+    def forget(self) -> None:
+        """For when the hub's members change."""
         self._prompts: dict[str, tuple[Member, str]] = {}
         self._owners: dict[str, dict[str, Member]] = {"resources/list": {}, "resources/templates/list": {}}
         self._links: dict[str, Member] = {}

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from trunkline.wire import codec
 
@@ -11,6 +12,12 @@ ToolKey = tuple[str, str]
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _TAG_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Naming:
+    max_length: int
+    reserved: tuple[str, ...]
 
 
 def wanted_name(prefix: str, tool: str) -> str:

@@ -30,6 +30,9 @@ class News:
             for name, report in hub.reports.items()
             if report is not self._reports.get(name)
         ]
+        events += [
+            ev.ServerStatus(server=it, state="stopped") for it in self._reports if it not in hub.reports
+        ]
         if delta := hub.roster.own.delta_from(self._roster.own.fingerprints):
             events.append(ev.ToolRosterDelta(delta=delta))
         if notice := _warning("tool_list", [line for line in hub.problems if line not in self._problems]):

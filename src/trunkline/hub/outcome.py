@@ -38,6 +38,11 @@ class Outcome:
         return self.failure is not None or self.result.get("isError") is True
 
     @property
+    def error_type(self) -> str | None:
+        """As OpenTelemetry names errors."""
+        return self.error_code or {"refused": "refused", "error": "tool_error"}.get(self.status)
+
+    @property
     def may_have_run(self) -> bool:
         if self.failure:
             return self.failure.delivered != "no"

@@ -51,9 +51,7 @@ class ServerPool:
         self._running: set[Server] = set()
         self._shared: dict[Target, Server] = {}
 
-    def acquire(self, name: str, config: ServerConfig, offer: Offer, watcher: Callable[[], None]) -> Server:
-        """A running server for `config`. `watcher` is called whenever its state or its tools change."""
-        REDACTOR.add(config.secrets())
+    def target_for(self, name: str, config: ServerConfig, offer: Offer) -> Target:
         address = remote_of(name, config, self._limits) or Launch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),
@@ -61,7 +59,11 @@ class ServerPool:
             limits=self._limits,
         )
         capabilities = codec.encode(offer.capabilities, sort_keys=True)
-        target = Target(address, capabilities, offer.roots if config.roots else None)
+        return Target(address, capabilities, offer.roots if config.roots else None)
+
+    def acquire(self, target: Target, config: ServerConfig, watcher: Callable[[], None]) -> Server:
+        """A running server. `watcher` is called whenever its state or its tools change."""
+        REDACTOR.add(config.secrets())
         server = self._shared.get(target) if config.shared else None
         if server is None:
             server = self._start(Server(target, config, self._connect))
@@ -81,15 +83,20 @@ class ServerPool:
         for server in self._running:
             server.stop()
 
-    def release(self, server: Server, watcher: Callable[[], None]) -> None:
+    def release(
+        self, server: Server, watcher: Callable[[], None], *, lets_calls_finish: bool = False
+    ) -> None:
         server.watchers.remove(watcher)
         if not server.watchers:
-            server.stop()
-            self._running.discard(server)
+            server.retire() if lets_calls_finish else server.stop()
             if self._shared.get(server.target) is server:
                 del self._shared[server.target]
 
     def _start(self, server: Server) -> Server:
+        async def run() -> None:
+            await server.run()
+            self._running.discard(server)
+
         self._running.add(server)
-        self._group.start_soon(server.run)
+        self._group.start_soon(run)
         return server

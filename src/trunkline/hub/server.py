@@ -11,6 +11,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 import anyio
 
@@ -28,6 +29,13 @@ _LONGEST_BACKOFF_SEC = 8.0
 _RELIST_PAUSE_SEC = 0.1  # Some servers announce a change each time they are listed.
 
 
+class InFlight(Protocol):
+    @property
+    def is_waiting(self) -> bool: ...
+
+    def abandon(self, kind: FailureKind, detail: str) -> None: ...
+
+
 class Server:
     def __init__(self, target: Target, config: ServerConfig, connect: Connect) -> None:
         self.target = target
@@ -42,7 +50,7 @@ class Server:
         """They hear its notifications, apart from changes to its tools."""
         self.starts = 0
         """How often it has become ready. Each time after the first, its state is gone."""
-        self.calls_in_flight = 0
+        self.calls: set[InFlight] = set()
         self.started = asyncio.Event()
         """Set once the first start has worked or failed."""
         self.relisted = asyncio.Event()
@@ -50,12 +58,14 @@ class Server:
         self.watchers: list[Callable[[], None]] = []
         self.waiting_calls: dict[Callable[[], None], None] = {}
         """Called in order, once each, when it is next ready."""
-        self._config = config
+        self.config = config
         self._connect = connect
         self._connection: Connection | None = None
         self._backoff = _FIRST_BACKOFF_SEC
         self._list_is_stale = asyncio.Event()
         self._lifetime = anyio.CancelScope()
+        self._attempt = anyio.CancelScope()
+        self._is_retired = False
         self.relisted.set()
 
     @property
@@ -73,19 +83,51 @@ class Server:
     def stop(self) -> None:
         self._lifetime.cancel()
 
+    def retire(self) -> None:
+        """Stop once its calls have ended. It is not started again for them."""
+        self._is_retired = True
+        self._give_up_waiting()
+        if not self.calls:
+            self.stop()
+
+    def forget(self, call: InFlight) -> None:
+        self.calls.discard(call)
+        if self._is_retired and not self.calls:
+            self.stop()
+
+    def restart(self) -> None:
+        """At once, whatever it is doing. Calls that wait for it go on waiting."""
+        fault = ServerFault("connection_closed", "the operator restarted the server")
+        self._connection, self._backoff = None, _FIRST_BACKOFF_SEC
+        for call in [it for it in self.calls if not it.is_waiting]:
+            call.abandon(fault.kind, fault.detail)
+        self._attempt.cancel()
+        self._become("restarting", fault)
+
     async def run(self) -> None:
         with self._lifetime:
-            while True:
-                try:
-                    async with self._connect(self.target, self._notified) as connection:
-                        await self._serve(connection)
-                except ServerFault as fault:
-                    self._become("failed", fault)
-                except Exception as error:  # One server must never take the others down.
-                    log.exception("the connection to a server failed")
-                    self._become("failed", ServerFault("protocol_error", f"Trunkline failed: {error!r}"))
-                pause, self._backoff = self._backoff, min(self._backoff * 2, _LONGEST_BACKOFF_SEC)
-                await anyio.sleep(pause)
+            while not self._is_retired:
+                with anyio.CancelScope() as self._attempt:
+                    await self._live_once()
+                    pause, self._backoff = self._backoff, min(self._backoff * 2, _LONGEST_BACKOFF_SEC)
+                    await anyio.sleep(pause)
+            while self.calls:  # Each comes to wait for it, if only after the pause before a resend.
+                self._give_up_waiting()
+                await anyio.sleep(_FIRST_BACKOFF_SEC)
+
+    def _give_up_waiting(self) -> None:
+        for call in [it for it in self.calls if it.is_waiting]:
+            call.abandon("unavailable", "the server was replaced or removed by an edit to the config")
+
+    async def _live_once(self) -> None:
+        try:
+            async with self._connect(self.target, self._notified) as connection:
+                await self._serve(connection)
+        except ServerFault as fault:
+            self._become("failed", fault)
+        except Exception as error:  # One server must never take the others down.
+            log.exception("the connection to a server failed")
+            self._become("failed", ServerFault("protocol_error", f"Trunkline failed: {error!r}"))
 
     async def _serve(self, connection: Connection) -> None:
         try:
@@ -107,14 +149,14 @@ class Server:
         self._become("restarting", ServerFault("connection_closed", cause))
 
     async def _start(self, connection: Connection) -> Listing:
-        limit = self._config.startup_timeout_sec
+        limit = self.config.startup_timeout_sec
         kind: FailureKind = "handshake_failed"
         with anyio.move_on_after(limit):
             await connection.greet()
             self.capabilities, self.instructions = connection.capabilities, connection.instructions
             await connection.watch(list(self.subscriptions), self.log_level)
             kind = "list_failed"
-            return await list_tools(connection, self._config.max_tools)
+            return await list_tools(connection, self.config.max_tools)
         silence = f"no answer within {limit:g} s (startup_timeout_sec)"
         raise ServerFault(kind, f"{silence}: {words}" if (words := connection.last_words()) else silence)
 
@@ -132,8 +174,8 @@ class Server:
             self._list_is_stale.clear()
             relisted = self.relisted
             try:
-                with anyio.fail_after(self._config.startup_timeout_sec):
-                    self.listing = await list_tools(connection, self._config.max_tools)
+                with anyio.fail_after(self.config.startup_timeout_sec):
+                    self.listing = await list_tools(connection, self.config.max_tools)
             except (ServerFault, TimeoutError) as error:
                 if connection.is_open:
                     cause = str(error) or "no answer"

@@ -23,7 +23,7 @@ class Briefing:
         self._state = state
         self._tools = roster.own.fingerprints if state.tools is None else state.tools
         self._members = members
-        self._starts_known = {member.name: max(member.server.starts, 1) for member in members}
+        self._starts_known = {it.name: (it.server, max(it.server.starts, 1)) for it in members}
         self._notes: deque[ev.SteeringInjected] = deque(maxlen=_MOST_NOTES)
         """Sent with a prompt, and sent again until the model shows that it got that prompt."""
         self._noted = 0
@@ -55,9 +55,12 @@ class Briefing:
 
     def restart_of(self, member: Member) -> str | None:
         """Says once that a server has lost its state."""
-        if member.server.starts <= self._starts_known[member.name]:
+        server, starts = self._starts_known.setdefault(member.name, (member.server, 1))
+        if not any(it.server is member.server for it in self._members) or (
+            member.server is server and server.starts <= starts
+        ):
             return None
-        self._starts_known[member.name] = member.server.starts
+        self._starts_known[member.name] = member.server, max(member.server.starts, 1)
         return f"The server {member.name} was restarted, so any state that it held in memory is gone."
 
     def take(self, callable_now: Roster) -> list[ev.SteeringInjected]:

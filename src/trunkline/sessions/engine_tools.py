@@ -144,7 +144,9 @@ class EngineTools:
         return None
 
     def _begin(self, wish: Wish, run: Run, parent: str | None) -> OpenCall:
-        params = {"name": wish.name, "arguments": wish.arguments}
+        params = {"name": wish.name, "arguments": wish.arguments} | (
+            {"_meta": run.trace} if run.trace else {}
+        )
         call = self._hub.new_call(new_id("call"), params, Asker(self, forms.CAPABILITIES))
         entry = self._open[call.id] = OpenCall(call, wish, run, self._hand_over)
         run.admit(cards.start(call, parent))

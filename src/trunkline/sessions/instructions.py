@@ -87,7 +87,7 @@ class Instructions:
         while self._noted:
             self._given[self._noted.pop().key] = "prompt"
 
-    def were_compacted(self) -> None:
+    def forget_notes(self) -> None:
         for key in [key for key, way in self._given.items() if way == "prompt"]:
             del self._given[key]
 

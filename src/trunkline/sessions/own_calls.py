@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from trunkline.events import union as ev
 from trunkline.hub.context import own_tools
+from trunkline.hub.context.results import RESULT_KEY
 from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.outcome import Outcome, text_result
 from trunkline.sessions import cards
 from trunkline.sessions.ids import new_id
 from trunkline.sessions.run import Run
+from trunkline.wire import codec
 
 
 class OwnCalls:
@@ -29,7 +31,7 @@ class OwnCalls:
         run.admit(start)
 
         def end(outcome: Outcome) -> None:
-            run.admit(cards.end(start.tool_call_id, wish.name, outcome))
+            run.admit(cards.end(start.tool_call_id, wish.name, _for_the_card(outcome)))
             reply(outcome)
 
         async def answer() -> None:
@@ -51,3 +53,9 @@ class OwnCalls:
     def cancel_all(self, reason: str) -> None:
         for cancel in list(self._open.values()):
             cancel(reason)
+
+
+def _for_the_card(outcome: Outcome) -> Outcome:
+    """A card is stored, and a piece of a result may hold part of a secret, which redaction cannot know."""
+    receipt = outcome.result.get("_meta", {}).get(RESULT_KEY)
+    return Outcome(text_result(codec.to_text(receipt), is_error=False)) if receipt else outcome

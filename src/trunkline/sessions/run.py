@@ -21,6 +21,8 @@ class Run:
     ) -> None:
         self.id = start.run_id or new_id("run")
         self.is_cancelled = False
+        self.trace: dict[str, str] | None = None
+        """The trace context for what it causes."""
         self._engine = engine
         self._ids = ids
         self._put = put
@@ -31,6 +33,8 @@ class Run:
         self._open_calls: dict[str, ev.ToolStart] = {}
         self._printed: dict[str, str] = {}
         """The last of each open call's live output, which is all there is if the call is cut off."""
+        self._under_way: set[str] = set()
+        """The calls that had a yes or showed signs of life, whatever they went on to ask for."""
         self._steps: list[ev.TurnEnd] = []
         self._awaits_recovery = False
         self._send(start)
@@ -65,6 +69,9 @@ class Run:
                 self._end_call(event)
             case ev.PermissionRequest() | ev.Question():
                 event.tool_call_id = self._open_id(event.tool_call_id)
+                gate = self._requests.gates.get(event.tool_call_id or "")
+                if event.tool_call_id and gate and gate.disposition == "allowed":
+                    self._under_way.add(event.tool_call_id)
                 self._requests.open(event)
                 self._send(event)
             case ev.PermissionResolved() | ev.QuestionResolved():
@@ -96,7 +103,7 @@ class Run:
         for start in reversed(self.open_calls()):
             end = ev.ToolEnd(tool_call_id=start.tool_call_id, tool_name=start.tool_name, is_error=True)
             gate = self._requests.gates.get(start.tool_call_id)
-            if gate and gate.disposition == "denied":
+            if gate and gate.disposition == "denied" and start.tool_call_id not in self._under_way:
                 end.output = _NEVER_ALLOWED
             else:
                 printed = _last_lines(self._printed.get(start.tool_call_id, ""))
@@ -132,6 +139,7 @@ class Run:
             self._send(ev.EngineEvent(engine=self._engine, name=event.type, data=event.to_wire()))
         else:
             event.tool_call_id = call_id
+            self._under_way.add(call_id)
             if isinstance(event, ev.ToolOutput):
                 self._printed[call_id] = (self._printed.get(call_id, "") + event.delta)[-_KEPT_CHARS:]
             self._send(event)

@@ -13,6 +13,7 @@ from typing import assert_never
 
 import anyio
 
+from trunkline import telemetry
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.commands import CommandRefused
@@ -64,6 +65,7 @@ class Session:
     ) -> None:
         hub = toolbox.hub
         self.id = journal.heading.id
+        self.engine = choice.kind
         self.cwd = Path(journal.heading.cwd)
         self.settings = Settings(journal, choice, hub.gate)
         # For the front to set as soon as it has the session.
@@ -90,6 +92,9 @@ class Session:
         self._lifetime = anyio.CancelScope()
         self._is_wired = False
         self.tap(journal.write)
+        self._spans = telemetry.current and telemetry.current.session(self.id, choice.kind)
+        if self._spans:
+            self.tap(self._spans.observe)
         journal.on_trouble = self._warn_of_store
 
     @property
@@ -225,7 +230,7 @@ class Session:
     def _announce_wiring(self, engine: Engine) -> None:
         toolbox, instructions = self._toolbox, self._instructions
         toolbox.fit(engine.window_tokens or self._journal.state.window_tokens)
-        instructions.gather(self.system_prompt, self.cwd, toolbox.settings.instructions_file)
+        instructions.gather(self.system_prompt, self.cwd, self._hub.context.instructions_file)
         info = EngineInfo(kind=self._choice.kind, capabilities=list(engine.capabilities))
         self._wiring = Wiring(toolbox, self._emit)
         self._emit(self._wiring.manifest(self._leg, info, instructions.reports(engine.instruction_delivery)))
@@ -294,7 +299,8 @@ class Session:
         self._briefed = self._run
         for note in notes:
             self._emit(note)
-        self._supervisor.engine.send(cmd.Prompt(text=prefixed(text, notes), attachments=prompt.attachments))
+        text, trace = prefixed(text, notes), self._run.trace if self._run else None
+        self._supervisor.engine.send(cmd.Prompt(text=text, attachments=prompt.attachments, trace=trace))
 
     def _report(self, command: str | None, rest: str) -> bool:
         """Answer a command that needs no engine, if this is one."""
@@ -396,8 +402,8 @@ class Session:
     def _follow_model(self, event: ev.Event) -> None:
         if event.type == "turn_end":
             self._model_stepped()
-        elif event.type == "compacted":
-            self._instructions.were_compacted()
+        elif event.type == "compacted" or (event.type == "notice" and event.code == "conversation_lost"):
+            self._instructions.forget_notes()
         elif event.type == "context_usage" and event.window_tokens:
             self._journal.state.window_tokens = event.window_tokens
             self._toolbox.fit(event.window_tokens)
@@ -408,6 +414,8 @@ class Session:
 
     def _on_lost(self, ending: str) -> None:
         message = f"{self._choice.kind} {ending}\nThe next prompt restarts it."
+        if not self._supervisor.engine.can_resume:
+            self._instructions.forget_notes()
         if self._run:
             self._finish(ev.failed("engine_exited", message).result)
         else:
@@ -430,6 +438,9 @@ class Session:
         for stray in self._strays.release():
             self._stream.put(stray)
         self._run = Run(start, self._choice.kind, self._ids, self._stream.put)
+        self._run.trace = (
+            self._spans.carrier() if self._spans else start.prompt.trace if start.prompt else None
+        )
         return self._run
 
     def _finish(self, result: RunResult, *, continues: bool = False) -> None:
@@ -444,7 +455,10 @@ class Session:
             if completed and self._briefed is run:  # Some engines report no steps.
                 self._model_stepped()
             self._briefing.run_ended(cut_off, completed=completed, engine_lost=self._supervisor.is_retired)
-        run.finish(result, continues=continues and not run.is_cancelled)
+        continues = continues and not run.is_cancelled
+        run.finish(result, continues=continues)
         self._run = None
         self._end_cancelled_prompts()
+        if continues:  # Now, so that it gets its ending even if the engine never begins it.
+            self._begin(ev.RunStart(cause="goal"))
         self._driver.wake()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from trunkline.events.union import Event
 
+_MOST_UNREAD = 4096  # For a reader that has yet to begin, or has given up waiting.
+
 
 class EventStream:
     def __init__(self, on_pressure: Callable[[bool], None]) -> None:
@@ -22,7 +24,7 @@ class EventStream:
         if not self._events:
             self._arrived.set()
         self._events.append(event)
-        if self._reader_is_busy and not self.is_backed_up:
+        if (self._reader_is_busy or len(self._events) > _MOST_UNREAD) and not self.is_backed_up:
             self.is_backed_up = True
             self._on_pressure(True)
 

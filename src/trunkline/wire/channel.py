@@ -7,6 +7,7 @@ from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
 from trunkline.wire.pipes import LineWriter, read_lines
 from trunkline.wire.rpc import Handler, Peer
+from trunkline.wire.trace import tap
 
 # Answers can pile up only if the client sends requests and does not read. A few are let through, so that
 # a client that is merely behind can still cancel.
@@ -22,10 +23,13 @@ class LineChannel:
         on_line: Callable[[bytes | Oversized], None],
         on_input_end: Callable[[], None],
         on_output_end: Callable[[], None],
+        boundary: str = "client",
     ) -> None:
         incoming, outgoing = descriptors
-        self.writer = LineWriter(outgoing, on_output_end)
-        self.reader = read_lines(incoming, limits.max_message_bytes, self._receive, on_input_end)
+        self.writer = LineWriter(outgoing, on_output_end, tap(boundary, "out"))
+        self.reader = read_lines(
+            incoming, limits.max_message_bytes, self._receive, on_input_end, tap(boundary, "in")
+        )
         self._on_line = on_line
         self._lines_while_full = 0
         self._resuming: asyncio.Task[None] | None = None
@@ -55,9 +59,15 @@ class LineChannel:
 
 class Channel(LineChannel):
     def __init__(
-        self, incoming: int, outgoing: int, handler: Handler, limits: Limits, on_end: Callable[[], None]
+        self,
+        incoming: int,
+        outgoing: int,
+        handler: Handler,
+        limits: Limits,
+        on_end: Callable[[], None],
+        boundary: str = "client",
     ) -> None:
         """`on_end` is called when the client closes either descriptor, so perhaps twice."""
-        super().__init__((incoming, outgoing), limits, lambda line: None, on_end, on_end)
+        super().__init__((incoming, outgoing), limits, lambda line: None, on_end, on_end, boundary)
         self.peer = Peer(self.writer, handler, limits.max_nesting)
         self._on_line = self.peer.receive

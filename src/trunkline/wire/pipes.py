@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from trunkline.wire.lines import LineSplitter, Oversized
+from trunkline.wire.trace import Tap
 
 _USUAL_PIPE_BYTES = 64 * 1024  # A larger read buffer would cost malloc a system call each time.
 _LARGEST_PIPE_BYTES = 1024 * 1024
@@ -76,12 +77,18 @@ class ByteReader:
 
 
 def read_lines(
-    fd: int, limit: int, on_line: Callable[[bytes | Oversized], None], on_end: Callable[[], None]
+    fd: int,
+    limit: int,
+    on_line: Callable[[bytes | Oversized], None],
+    on_end: Callable[[], None],
+    tap: Tap | None = None,
 ) -> ByteReader:
     splitter = LineSplitter(limit)
 
     def split(data: bytes) -> None:
         for line in splitter.feed(data) if data else splitter.finish():
+            if tap:
+                tap(line if isinstance(line, bytes) else line.explain().encode())
             on_line(line)
         if not data:
             on_end()
@@ -112,7 +119,8 @@ class Sink(Protocol):
 class LineWriter:
     """Writes whole lines in order, and knows how far each one got. Owns the descriptor."""
 
-    def __init__(self, fd: int, on_broken: Callable[[], None]) -> None:
+    def __init__(self, fd: int, on_broken: Callable[[], None], tap: Tap | None = None) -> None:
+        self._tap = tap
         self._fd = fd
         self._on_broken = on_broken
         self._loop = asyncio.get_running_loop()
@@ -130,6 +138,8 @@ class LineWriter:
         os.set_blocking(fd, False)
 
     def write(self, text: bytes) -> Outgoing:
+        if self._tap:
+            self._tap(text)
         line = Outgoing(text + b"\n")
         if self._accepting:
             self._queue.append(line)

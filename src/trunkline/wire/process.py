@@ -16,6 +16,7 @@ from pathlib import Path
 
 from trunkline.wire.lines import Oversized
 from trunkline.wire.pipes import ByteReader, LineWriter, read_lines
+from trunkline.wire.trace import tap
 
 _EOF_GRACE_SEC = 2
 _TERM_GRACE_SEC = 1
@@ -74,13 +75,15 @@ class Child:
         max_line_bytes: int,
         on_line: Callable[[bytes | Oversized], None],
         inherited_fds: tuple[int, ...] = (),
+        role: str = "engine",
     ) -> None:
         self._watcher, self._process, (stdin, stdout, stderr) = _spawn(argv, cwd, env, inherited_fds)
         self._stderr_tail = b""
         self.ended = asyncio.Event()
         self.exited = asyncio.Event()
-        self.stdin = LineWriter(stdin, self.ended.set)
-        self.stdout = read_lines(stdout, max_line_bytes, on_line, self.ended.set)
+        boundary = f"{role} {self._process.pid} {os.path.basename(argv[0])}"
+        self.stdin = LineWriter(stdin, self.ended.set, tap(boundary, "out"))
+        self.stdout = read_lines(stdout, max_line_bytes, on_line, self.ended.set, tap(boundary, "in"))
         self._stderr = ByteReader(stderr, self._keep_stderr)
         # asyncio's own wait() blocks for as long as a grandchild holds stdout.
         threading.Thread(target=self._await_exit, args=(asyncio.get_running_loop(),), daemon=True).start()

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.events_client import SCHEMA, manifest_with
-from tests.support.world import read_lines
+from tests.support.world import read_lines, until
 from trunkline.events import union as ev
 from trunkline.events.commands import Command
 from trunkline.events.parts import UNKNOWN_USAGE
@@ -28,6 +28,7 @@ ASK = {
     "title": "Run?",
     "options": [YES, NO],
 }
+STALE = {"type": "done", "runId": "old", "result": {"status": "completed"}}
 START = {"type": "tool_start", "toolCallId": "c", "toolName": "sh"}
 END = {"type": "tool_end", "toolCallId": "c", "toolName": "sh", "isError": False}
 
@@ -45,6 +46,7 @@ async def test_whatever_an_engine_writes_the_stream_is_lawful_and_nothing_is_dro
         {"type": "turn_end", "usage": usage, "usageMissing": True},
         END | {"toolCallId": "never started", "errorCode": "x"},
         {"type": "tool_output", "toolCallId": "nobody", "delta": "x"},
+        END | {"toolCallId": "never started"},
         START,
     ]
     late = [{"type": "done", "result": {"status": "completed"}}] * 2 + [
@@ -54,6 +56,9 @@ async def test_whatever_an_engine_writes_the_stream_is_lawful_and_nothing_is_dro
         "odd": [{"raw": odd, "ask": ASK}, {"raw": [END | {"gate": claimed}]}],
         "bad ask": [{"ask": ASK | {"options": 1}}, {"text": "{result}"}],
         "bad end": [{"raw": [{"type": "done", "result": {"status": "great"}}], "silent": True}],
+        "stale": [{"raw": [STALE, {"type": "text_delta", "delta": "Fresh."}]}],
+        "first": [{"raw": [STALE], "silent": True}],
+        "goal": [{"raw": [STALE | {"runId": "g", "continues": True}], "exit": 3}],
         "late": [{"raw": late, "silent": True}],
     }
     client = await converse(*world.events_engine(script))
@@ -65,6 +70,7 @@ async def test_whatever_an_engine_writes_the_stream_is_lawful_and_nothing_is_dro
         "untyped",
         "newer",
         "tool_output",
+        "tool_end",
     ]
     assert "text_delta is not valid: delta" in client.events("notice")[0]["text"]
     assert client.events("tool_end")[1]["gate"]["disposition"] == "denied"
@@ -73,7 +79,12 @@ async def test_whatever_an_engine_writes_the_stream_is_lawful_and_nothing_is_dro
     assert "result.status" in (await client.prompt("bad end"))["error"]["message"]
     await client.prompt("late")
     assert "runId" not in await client.next("plan")
-    assert (await client.prompt("hi"))["status"] == "completed"
+    await client.prompt("first")
+    await client.prompt("stale")
+    assert client.text() == "Fresh."
+    await client.prompt("goal")
+    _, promised = await until(lambda: client.events("done")[1:] and client.events("done"))
+    assert promised["result"]["error"]["code"] == "engine_exited"
 
 
 async def test_an_engine_declares_commands_and_options_and_gets_them_again_after_a_crash(world, converse):
@@ -137,7 +148,7 @@ def test_reading_what_we_wrote_gives_it_back(variant, data):
             if failure := written.failure:
                 written.error_code, written.delivered = failure.kind, failure.delivered
     read = wire.read_event(codec.decode(codec.encode(written.to_wire()), 200), "e")
-    assert read.to_wire() == written.model_copy(update={"run_id": None}).to_wire()
+    assert read.to_wire() == written.to_wire()
 
 
 def test_the_shell_script_in_the_docs_is_an_engine(world):

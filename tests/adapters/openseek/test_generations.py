@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.editor import NOTICES, Failed, words
-from tests.support.world import ALLOW_ALL, PIXEL, builtin, editors_server, mcp, tool, until
+from tests.support.world import PIXEL, builtin, editors_server, mcp, tool, until
 
 IMAGE = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.01; done; echo finished"
@@ -170,7 +170,9 @@ async def test_long_names_survive_its_prefix_and_its_cap_is_reported(world, laun
     thread = await editor.open(editors_server("files", "--tools", "tools.json"))
     await thread.prompt("go")
     exposed = [it["name"] for it in thread.events("wiring_manifest")[0]["manifest"]["tools"]]
-    assert world.model_steps()[0]["tools"] == [f"mcp__hub__{name}" for name in ["wait_call", "read_result", *exposed[:98]]]
+    assert world.model_steps()[0]["tools"] == [
+        f"mcp__hub__{name}" for name in ["wait_call", "read_result", *exposed[:98]]
+    ]
     assert "only 100" in words(thread.notices("mcp_tools_capped")[0])
     assert [card["status"] for card in thread.cards()] == [
         "failed"

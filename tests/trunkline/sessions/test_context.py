@@ -101,6 +101,12 @@ def test_a_long_result_is_cut_for_the_model_and_read_on_in_that_session_alone(wo
     onward = json.loads(re.search(r"read_result (\{.*?\})", cut)[1])
     flags = (*world.simulator({"more": [mcp("read_result", **onward | {"offset": 99_990}), ECHO]}), *config)
     assert world.cli("run", *flags, "--session", events[1]["sessionId"], "more").stdout == "x" * 10 + "\n"
+    *_, card = (
+        it for it in world.listed("sessions", "show", events[1]["sessionId"]) if it["type"] == "tool_end"
+    )
+    assert (
+        json.loads(card["output"][0]["text"])["returnedChars"] == 10
+    )  # Not the piece, which may cut a secret.
     assert "not given to this session" in world.cli("run", *flags, "more").stdout
 
 

@@ -7,6 +7,7 @@ from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.laws import check_laws
+from trunkline.events.parts import ALLOW_ONCE
 from trunkline.sessions.ids import UniqueIds
 from trunkline.sessions.run import Run
 
@@ -78,3 +79,15 @@ def test_a_call_that_is_cut_off_keeps_the_last_whole_lines_that_it_printed():
         run.admit(ev.ToolOutput(tool_call_id="c", delta=piece))
     run.cut_off_calls()
     assert sent[-1].output.startswith("partial result\nThe run ended before")
+
+
+def test_a_call_that_had_a_yes_may_have_run_though_its_next_request_went_unanswered():
+    sent = []
+    run = Run(ev.RunStart(cause="prompt"), "e", UniqueIds(), sent.append)
+    run.admit(ev.ToolStart(tool_call_id="c", tool_name="bash"))
+    for request_id in ("first", "second"):
+        run.admit(
+            ev.PermissionRequest(request_id=request_id, tool_call_id="c", title="?", options=[ALLOW_ONCE])
+        )
+        run.answer(Answer(request_id="first", option_id=ALLOW_ONCE.option_id))
+    assert (len(run.cut_off_calls()), sent[-1].error_code) == (1, "tool.cut_off")

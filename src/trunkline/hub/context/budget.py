@@ -1,5 +1,7 @@
 """How much of a model's window the gateway may fill. No I/O."""
 
+from functools import lru_cache
+
 from trunkline.config.model import ContextSettings
 from trunkline.events.parts import Budget
 
@@ -7,6 +9,7 @@ _CHARS_A_TOKEN = 4
 _USUAL_WINDOW_TOKENS = 200_000
 
 
+@lru_cache(maxsize=64)
 def budget_for(settings: ContextSettings, reported_window: int | None) -> Budget:
     window = settings.window_tokens or reported_window
     chars = (window or _USUAL_WINDOW_TOKENS) * _CHARS_A_TOKEN

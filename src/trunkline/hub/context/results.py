@@ -29,6 +29,9 @@ class Results:
     def bound(self, result: Json, limit: int, failure: Failure | None) -> Json:
         blocks = content if isinstance(content := result.get("content"), list) else []
         texts = [_text_in(block) for block in blocks]
+        links = {place: codec.to_text(it) for place, it in enumerate(blocks) if _is_link(it)}
+        if sum(map(len, links.values())) > limit:  # A few stay links. Past the limit they are text to page.
+            texts = [links.get(place, text) for place, text in enumerate(texts)]
         data = codec.to_text(result[_STRUCTURED]) if _STRUCTURED in result else ""
         if sum(len(it) + 1 for it in texts if it is not None) - 1 <= limit and len(data) <= limit:
             return result
@@ -74,6 +77,10 @@ def _paged(page: paging.Page, ref: str, offset: int, total: int) -> Json:
         receipt["nextOffset"] = end
     texts = [page.piece, page.note] if page.note else [page.piece]
     return {"content": [{"type": "text", "text": it} for it in texts], "_meta": {RESULT_KEY: receipt}}
+
+
+def _is_link(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") == "resource_link"
 
 
 def _text_in(block: object) -> str | None:

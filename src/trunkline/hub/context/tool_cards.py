@@ -46,6 +46,8 @@ def found(cards: list[Json], catalogue: int, max_items: int | None, max_chars: i
 def described(wanted: list[str], schemas: Mapping[str, Json], catalogue: int, max_chars: int | None) -> Json:
     """`schemas` has those of the wanted tools that exist."""
     missing = _short([name for name in wanted if name not in schemas])
+    while max_chars and len(missing) > 1 and _size(missing) > max_chars // 4:
+        missing.pop()
     advice = 'Ask for the deferred tools again, fewer at a time, or add "detail": "full".'
     receipt: Json = {"catalog_items": catalogue, "requested_tools": len(wanted), "missing_tools": missing}
     receipt |= {"hydrated_tools": len(schemas), "schema_chars": max_chars, "deferred_tools": list(schemas)}

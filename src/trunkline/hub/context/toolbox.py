@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from trunkline.config.entries import ResultsEntry
-from trunkline.config.model import ContextSettings, DisclosurePolicy
+from trunkline.config.model import DisclosurePolicy
 from trunkline.events import union as ev
+from trunkline.events.parts import Budget
 from trunkline.events.record import Json
 from trunkline.hub.context import own_tools, tool_cards
 from trunkline.hub.context.budget import budget_for
@@ -42,26 +43,27 @@ class Wish:
 
 class Toolbox:
     def __init__(
-        self,
-        hub: Hub,
-        settings: ContextSettings,
-        results: Results,
-        *,
-        for_engine: bool,
-        most_tools: int | None = None,
+        self, hub: Hub, results: Results, *, for_engine: bool, most_tools: int | None = None
     ) -> None:
-        self.budget = budget_for(settings, None)
+        self.hub = hub
         self.on_change: Callable[[], None] = lambda: None
         """Called when a tool is activated, and when anything but the roster changes what is deferred."""
-        self.hub = hub
-        self.settings = settings
         self._results = results
-        self._policy: DisclosurePolicy = settings.disclosure or ("auto" if for_engine else "never")
-        self._cuts = for_engine if settings.cuts_results is None else settings.cuts_results
-        self._is_aside = False
+        self._for_engine = for_engine
         self._most_tools = most_tools
+        self._window_tokens: int | None = None
+        self._is_aside = False
         self._activated: set[str] = set()
         self._disclosed: tuple[Roster, Disclosure] | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return budget_for(self.hub.context, self._window_tokens)
+
+    @property
+    def _policy(self) -> DisclosurePolicy:
+        usual: DisclosurePolicy = "auto" if self._for_engine else "never"
+        return "never" if self._is_aside else self.hub.context.disclosure or usual
 
     @property
     def disclosure(self) -> Disclosure:
@@ -74,13 +76,13 @@ class Toolbox:
         return self._disclosed[1]
 
     def fit(self, window_tokens: int | None) -> None:
-        if (budget := budget_for(self.settings, window_tokens)) != self.budget:
-            self.budget, self._disclosed = budget, None
+        if window_tokens != self._window_tokens:
+            self._window_tokens, self._disclosed = window_tokens, None
             self.on_change()
 
     def step_aside(self) -> None:
         """For a client that is a gateway. It knows its own engine, and does all this for both of us."""
-        self._policy, self._is_aside, self._disclosed = "never", True, None
+        self._is_aside, self._disclosed = True, None
         self.on_change()
 
     def report(self) -> ev.ToolDisclosure:
@@ -186,11 +188,11 @@ class Toolbox:
             self.on_change()
 
     def _max_items(self, asked: own_tools.Search | own_tools.Read) -> int | None:
-        return asked.allowed("max_items", self.settings.max_items)
+        return asked.allowed("max_items", self.hub.context.max_items)
 
     def _limit(self, route: Route | None) -> int | None:
         """The nearest setting wins: the tool's, its server's, then the gateway's."""
-        cuts, max_chars = self._cuts, self.budget.result_chars
+        cuts, max_chars = self.hub.context.cuts_results, None
         config = route.member.config if route else None
         override = config.overrides.get(route.tool) if config and route else None
         for setting in (config and config.results, override and override.results):
@@ -198,7 +200,8 @@ class Toolbox:
                 cuts, max_chars = True, setting.max_chars or max_chars
             elif isinstance(setting, bool):
                 cuts = setting
-        return max_chars if cuts and not self._is_aside else None
+        is_on = (self._for_engine if cuts is None else cuts) and not self._is_aside
+        return (max_chars or self.budget.result_chars) if is_on else None
 
     def _shown(self, route: Route) -> Json:
         """A result that is cut cannot keep to an `outputSchema`, so none is promised."""

@@ -1,0 +1,1 @@
+"""The operator's local page. See docs/page.md."""

@@ -1,0 +1,23 @@
+// Talks to `trunkline ui`. The token is in sessionStorage, which no other port or tab can read.
+
+export class SignedOut extends Error {}
+export class Unreachable extends Error {}
+
+export const hasToken = () => sessionStorage.getItem("token") !== null;
+export const keepToken = (token) => sessionStorage.setItem("token", token);
+
+export function withQuery(path, values) {
+  const query = new URLSearchParams(Object.entries(values).filter(([, it]) => it != null && it !== ""));
+  return query.size ? `${path}?${query}` : path;
+}
+
+export const get = (path, query = {}) => send("GET", withQuery(path, query));
+
+export async function send(method, path, body) {
+  const headers = { authorization: `Bearer ${encodeURIComponent(sessionStorage.getItem("token"))}` };
+  const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) }).catch(() => {
+    throw new Unreachable("trunkline ui does not answer, so what you see may be out of date.");
+  });
+  if (response.ok) return response.json();
+  throw new (response.status === 401 ? SignedOut : Error)(await response.text());
+}

@@ -1,0 +1,102 @@
+// The timeline of calls.
+
+import { get } from "./api.js";
+import { h, show } from "./dom.js";
+import { findingForm } from "./finding.js";
+import { duration } from "./format.js";
+import { follow } from "./live.js";
+import { STANDINGS, address, empty, facts, field, heading, link, outcome, pager, texts, time } from "./parts.js";
+
+const FULL_BAR_MS = 60_000;
+
+export function calls(signal, query) {
+  const list = h("div");
+  const opened = new Map(); // By call id: its details, or null until they come.
+  let top;
+
+  async function load() {
+    // New calls would push away the one that is being read.
+    const page = await get("calls", opened.size ? { ...query, before: top + 1 } : query);
+    for (const id of opened.keys()) {
+      const call = page.items.find((it) => it.callId === id);
+      if (!call) opened.delete(id);
+      else if (opened.get(id)?.standing !== call.standing) {
+        const details = await get(`calls/${encodeURIComponent(id)}`);
+        if (opened.has(id)) opened.set(id, { ...details, standing: call.standing });
+      }
+    }
+    return page;
+  }
+
+  function row(call) {
+    function ontoggle({ target }) {
+      if (target.open) opened.set(call.callId, null);
+      else opened.delete(call.callId);
+      top = Math.max(top, call.place);
+      refresh();
+    }
+    const details = opened.get(call.callId);
+    return h("details.row", { key: call.callId, ontoggle }, summary(call), details && body(call, details));
+  }
+
+  const refresh = follow(signal, 1, load, ({ items, older }) => {
+    top = items[0]?.place;
+    const none = Object.keys(query).length ? "No call matches." : "No tool has been called yet.";
+    const titles = ["Started", "Tool", opened.size ? "New calls wait while one is open" : "Arguments", "Took"];
+    show(list,
+      h("div.card.timeline",
+        h("div.titles", { "aria-hidden": "true" }, [...titles, "Outcome"].map((it) => h("span", it))),
+        h("div", items.map(row)),
+        !items.length && empty(none)),
+      pager("calls", query, older));
+  });
+  return [heading("Calls", "Every MCP call in the ledger, newest first."), filters(query), list];
+}
+
+function filters(query) {
+  function onsubmit(event) {
+    event.preventDefault();
+    location.hash = address("calls", Object.fromEntries(new FormData(event.target)));
+  }
+  const input = (name) => h("input", { id: name, name, value: query[name], placeholder: "any" });
+  const option = ([value, [, text]]) => h("option", { value, selected: value === query.standing }, text);
+  return h("form.filters", { onsubmit, role: "search" },
+    field("Server", input("server")),
+    field("Tool", input("tool")),
+    field("Session", input("session")),
+    field("Outcome", h("select", { id: "standing", name: "standing" },
+      h("option", { value: "" }, "any"), Object.entries(STANDINGS).map(option))),
+    h("button", { id: "filter" }, "Filter"),
+    Object.keys(query).length > 0 && link("calls", {}, "Clear"));
+}
+
+function summary(call) {
+  const ms = call.standing === "running" ? Math.max(0, Date.now() - new Date(call.startedAt)) : call.durationMs;
+  const share = Math.min(1, Math.log1p(ms ?? 0) / Math.log1p(FULL_BAR_MS));
+  return h("summary",
+    time(call.startedAt),
+    h("span.name", call.name),
+    h("code.preview", call.kind ? `${call.kind}: ${call.detail}` : call.preview),
+    h("span.took", duration(ms),
+      h("svg", { "aria-hidden": "true" }, h("rect", { width: `${share * 100}%`, height: "100%" }))),
+    outcome(call));
+}
+
+function body(call, { explanation, parts }) {
+  return h("div.body",
+    explanation && h("p.words", explanation),
+    callFacts(call),
+    texts(parts),
+    call.standing === "in_doubt" && findingForm(call));
+}
+
+export function callFacts({ callId, server, tool, session, gate, delivered }) {
+  return facts({
+    Server: link("calls", { server }, server),
+    Tool: link("calls", { server, tool }, tool),
+    Session: session && link("sessions", { id: session }, session.slice(0, 8)),
+    Gate: gate && `${gate.disposition} (${gate.settlement})`,
+    Delivered: delivered,
+    Call: callId,
+  });
+}

@@ -67,3 +67,14 @@ def test_a_call_that_may_have_run_stays_as_long_as_its_session(world, store):
     assert left_after_pruning(world, store, max_age_days=1e-12) == {"thread", "doubtful"}
     journal.close()
     assert left_after_pruning(world, store, max_age_days=1e-12) == set()
+
+
+def test_old_roster_changes_go_too(world, store, monkeypatch):
+    with monkeypatch.context() as past:
+        then = time.time() - 10 * DAY
+        past.setattr(time, "time", lambda: then)
+        store.roster_changes.add("old", {}, {"tool": {}})
+        add_call(store, "old call")
+    store.roster_changes.add("new", {}, {"tool": {}})
+    assert left_after_pruning(world, store, max_age_days=9) == set()
+    assert [it.source for it in store.roster_changes.latest(9)] == ["new"]

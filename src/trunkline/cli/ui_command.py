@@ -21,11 +21,15 @@ def ui(port: int, no_browser: bool, config_files: tuple[Path, ...]) -> None:
     Example:
       trunkline ui --port 8801 --no-browser
     """
-    from trunkline.cli.hosting import serve_until_stopped
+    import anyio
+
+    from trunkline.app import Gateway
+    from trunkline.cli.hosting import host, on_stop_signal
     from trunkline.ui.server import serve
 
-    opens_browser = sys.stdout.isatty() and not no_browser
-    serve_until_stopped(
-        lambda gateway: serve(gateway.store, port, opens_browser=opens_browser),
-        {"config_files": config_files},
-    )
+    async def show(gateway: Gateway) -> None:
+        with anyio.CancelScope() as scope:
+            on_stop_signal(scope.cancel)
+            await serve(gateway.store, port, opens_browser=sys.stdout.isatty() and not no_browser)
+
+    host({"config_files": config_files}, show)

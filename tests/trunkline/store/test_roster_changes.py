@@ -7,7 +7,9 @@ def test_only_the_difference_is_stored_and_no_secret(world, store):
     store.roster_changes.add("hub:1", same, same)
     store.roster_changes.add("hub:1", same, same | {"new": {"description": "Uses roster-secret-value."}})
     [change] = store.roster_changes.latest(9)
-    assert [(it["name"], it["after"]) for it in change.tools] == [("new", {"description": "Uses [redacted]."})]
+    assert [(it["name"], it["after"]) for it in change.tools] == [
+        ("new", {"description": "Uses [redacted]."})
+    ]
     assert b"Left as it was" not in world.stored_bytes()
 
 

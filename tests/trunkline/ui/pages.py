@@ -13,7 +13,9 @@ from trunkline.store.ledger import Ending, Entry, died
 async def running_ui(world, **env):
     """Yields the line that it prints. It must end cleanly, with nothing on stderr."""
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(TRUNKLINE, "ui", env=world.env | env, stdout=pipe, stderr=pipe)
+    process = await asyncio.create_subprocess_exec(
+        TRUNKLINE, "ui", env=world.env | env, stdout=pipe, stderr=pipe
+    )
     try:
         yield (await process.stdout.readline()).decode().strip()
     finally:

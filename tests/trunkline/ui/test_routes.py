@@ -111,7 +111,11 @@ async def test_a_finding_is_stored_listed_and_forgotten(world, store, page):
     assert await tools(page, has_finding=True) == ["write"]
     assert (await got(page, "/doubts"))["count"] == 0
     [line] = world.listed("calls")
-    assert (line["finding"]["ran"], line["finding"]["note"], line["delivered"]) == (False, "No file.", "unknown")
+    assert (line["finding"]["ran"], line["finding"]["note"], line["delivered"]) == (
+        False,
+        "No file.",
+        "unknown",
+    )
     assert (await page.delete(path)).is_success
     assert (await got(page, "/doubts"))["count"] == 1
 

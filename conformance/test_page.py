@@ -20,7 +20,8 @@ LEAST_CONTRAST = """() => {
   const brightness = (colour) => {
     canvas.fillStyle = colour;
     canvas.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
+    const pixel = [...canvas.getImageData(0, 0, 1, 1).data];
+    const [r, g, b] = pixel.map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   const paint = (it) => it && (paint(it.parentElement), brightness(getComputedStyle(it).backgroundColor));
@@ -114,6 +115,11 @@ async def test_100_000_calls_by_keyboard_as_more_arrive(world, store, page):
     await expect(rows.first).to_contain_text("running")
     assert await focused.evaluate("it => it === document.activeElement")
 
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("link", name="call_99998")).to_be_visible()
+    await page.keyboard.press("Enter")
+    await expect(rows.first).to_contain_text("running")
+
     await rows.first.press("Enter")
     await expect(page.get_by_text(slow.id)).to_be_visible()
     add_call(store, "held_back")
@@ -152,7 +158,7 @@ async def test_a_lost_call_a_finding_a_restart_and_a_new_tool(world, store, serv
     await expect(page.locator("summary", has_text="files__fresh")).to_contain_text("added")
 
     await go(page, "Servers")
-    await expect(page.get_by_role("row", name="files")).to_contain_text("ready")
+    await expect(page.get_by_role("row", name="Restart files")).to_contain_text("ready")
     starts = len(world.server_log("start"))
     await tab_to(page, page.get_by_role("button", name="Restart files"))
     await page.keyboard.press("Enter")

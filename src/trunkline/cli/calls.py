@@ -41,7 +41,8 @@ def list_calls(filters: dict[str, Any], limit: int | None, as_json: bool, option
 def _row(call: Recorded) -> list[str]:
     took = "-" if call.ended is None else f"{(call.ended - call.started) * 1000:.0f} ms"
     arguments = "(too large to keep)" if call.entry.arguments is None else codec.to_text(call.entry.arguments)
-    return [local_time(call.started), call.entry.name, took, call.fate(), one_line(arguments, 60)]
+    found = "" if call.finding is None else f", found: {'ran' if call.finding.ran else 'did not run'}"
+    return [local_time(call.started), call.entry.name, took, call.fate() + found, one_line(arguments, 60)]
 
 
 def _moment(flag: str, text: str | None) -> float | None:

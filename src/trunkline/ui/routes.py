@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from trunkline.control import client as control
+from trunkline.control.client import ControlError, ask, statuses
 from trunkline.events.record import Json, describe
 from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
@@ -35,6 +35,7 @@ class _Page(BaseModel):
 
 
 class _CallFilters(_Page):
+    call_id: str | None = None
     server: str | None = None
     tool: str | None = None
     session: str | None = None
@@ -57,12 +58,12 @@ class _Restart(BaseModel):
 
 
 async def _gateways(store: Store, request: Request) -> Json:
-    return {"gateways": await control.statuses()}
+    return {"gateways": await statuses()}
 
 
 async def _restart(store: Store, request: Request) -> Json:
     wanted = _Restart.model_validate_json(await request.body())
-    await control.ask(wanted.pid, "restart", {"server": wanted.server})
+    await ask(wanted.pid, "restart", {"server": wanted.server})
     return {}
 
 
@@ -71,7 +72,9 @@ async def _charts(store: Store, request: Request) -> Json:
 
 
 async def _calls(store: Store, request: Request) -> Json:
-    query = Query(**dict(_CallFilters.model_validate(request.query_params)))
+    filters = _CallFilters.model_validate(request.query_params)
+    filters.session = filters.session and store.shelf.whole_id(filters.session)
+    query = Query(**dict(filters))
     found = list(islice(store.ledger.calls(query), _CALLS_A_PAGE + 1))
     return _paged([calls.summary(it) for it in found], _CALLS_A_PAGE)
 
@@ -125,7 +128,7 @@ def application(store: Store) -> Starlette:
                 return Response(codec.encode(await answer(store, request)), media_type="application/json")
             except ValidationError as error:
                 return PlainTextResponse(describe(error), 400)
-            except (StoreError, control.ControlError) as error:
+            except (StoreError, ControlError) as error:
                 return PlainTextResponse(str(error).encode(errors="replace"), 503)
 
         return Route(f"/api{path}", endpoint, methods=methods or ["GET"])

@@ -5,14 +5,18 @@ import { h, show } from "./dom.js";
 import { findingForm } from "./finding.js";
 import { duration } from "./format.js";
 import { follow } from "./live.js";
-import { STANDINGS, address, empty, facts, field, heading, link, outcome, pager, texts, time } from "./parts.js";
+import {
+  STANDINGS, address, empty, facts, field, heading, link, outcome, pager, texts, time,
+} from "./parts.js";
 
 const FULL_BAR_MS = 60_000;
+const TITLES = ["Started", "Tool", "Arguments or cause", "Took", "Outcome"];
 
 export function calls(signal, query) {
-  const list = h("div");
+  const [list, purpose] = [h("div"), h("span")];
   const opened = new Map(); // By call id: its details, or null until they come.
-  let top;
+  let shown = [];
+  let top; // The place of the first call, while any is open.
 
   async function load() {
     // New calls would push away the one that is being read.
@@ -32,25 +36,27 @@ export function calls(signal, query) {
     function ontoggle({ target }) {
       if (target.open) opened.set(call.callId, null);
       else opened.delete(call.callId);
-      top = Math.max(top, call.place);
+      top = shown.includes(call.place) ? shown[0] : call.place;
       refresh();
     }
     const details = opened.get(call.callId);
-    return h("details.row", { key: call.callId, ontoggle }, summary(call), details && body(call, details));
+    const open = call.callId === query.call_id;
+    return h("details.row", { key: call.callId, open, ontoggle },
+      summary(call), details && body(call, details));
   }
 
   const refresh = follow(signal, 1, load, ({ items, older }) => {
-    top = items[0]?.place;
+    shown = items.map((it) => it.place);
+    show(purpose, opened.size ? "Close the open calls to see newer ones." : "Every MCP call, newest first.");
     const none = Object.keys(query).length ? "No call matches." : "No tool has been called yet.";
-    const titles = ["Started", "Tool", opened.size ? "New calls wait while one is open" : "Arguments", "Took"];
     show(list,
       h("div.card.timeline",
-        h("div.titles", { "aria-hidden": "true" }, [...titles, "Outcome"].map((it) => h("span", it))),
+        h("div.titles", { "aria-hidden": "true" }, TITLES.map((it) => h("span", it))),
         h("div", items.map(row)),
         !items.length && empty(none)),
       pager("calls", query, older));
   });
-  return [heading("Calls", "Every MCP call in the ledger, newest first."), filters(query), list];
+  return [heading("Calls", purpose), filters(query), list];
 }
 
 function filters(query) {
@@ -71,7 +77,8 @@ function filters(query) {
 }
 
 function summary(call) {
-  const ms = call.standing === "running" ? Math.max(0, Date.now() - new Date(call.startedAt)) : call.durationMs;
+  const age = Math.max(0, Date.now() - new Date(call.startedAt));
+  const ms = call.standing === "running" ? age : call.durationMs;
   const share = Math.min(1, Math.log1p(ms ?? 0) / Math.log1p(FULL_BAR_MS));
   return h("summary",
     time(call.startedAt),
@@ -97,6 +104,6 @@ export function callFacts({ callId, server, tool, session, gate, delivered }) {
     Session: session && link("sessions", { id: session }, session.slice(0, 8)),
     Gate: gate && `${gate.disposition} (${gate.settlement})`,
     Delivered: delivered,
-    Call: callId,
+    Call: link("calls", { call_id: callId }, callId),
   });
 }

@@ -62,6 +62,7 @@ function plot(whole, bars, describe, layersOf) {
 }
 
 function row(it) {
-  const cells = [number(it.calls), duration(it.medianMs), duration(it.p95Ms), it.errors, it.failed, it.inDoubt];
+  const latencies = [it.medianMs, it.p95Ms].map(duration);
+  const cells = [number(it.calls), ...latencies, ...[it.errors, it.failed, it.inDoubt].map(number)];
   return h("tr", h("th", { scope: "row" }, it.from), cells.map((cell) => h("td", cell)));
 }

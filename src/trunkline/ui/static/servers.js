@@ -38,7 +38,10 @@ function gateway(status) {
   const { pid, front, engine, url, cwd, configError } = status;
   const session = (it) => link("sessions", { id: it.sessionId }, it.title ?? "Untitled");
   const columns = ["Server", "State", "Tools", "In flight", "Starts", h("span.unseen", "Action")];
-  const rows = status.servers.map((it) => row(pid, it));
+  const rows = status.servers.map((it, n, all) => {
+    const copy = n - all.findIndex((other) => other.server === it.server);
+    return serverRows(pid, it, `${it.server} ${copy}`);
+  });
   return h("section.card.gateway", { key: pid },
     h("div.head",
       h("h2", `trunkline ${front}`),
@@ -50,11 +53,12 @@ function gateway(status) {
     rows.length ? table(`Servers of process ${pid}`, columns, rows) : empty("It has started no server yet."));
 }
 
-function row(pid, { server, state, kind, detail, tools, callsInFlight, starts }) {
+function serverRows(pid, { server, state, kind, detail, tools, callsInFlight, starts }, key) {
   const onclick = () => act(send("POST", "restart", { pid, server }), `Restarting ${server}.`);
-  return h("tr",
+  const row = h("tr", { key },
     h("th", { scope: "row" }, link("calls", { server }, server)),
-    h("td", badge(TONES[state] ?? "quiet", state), detail && h("span.cause", kind && `${kind}: `, detail)),
+    h("td", badge(TONES[state] ?? "quiet", state)),
     [tools, callsInFlight, starts].map((it) => h("td", number(it))),
     h("td", h("button", { onclick, "aria-label": `Restart ${server}` }, "Restart")));
+  return [row, detail && h("tr.cause", h("td", { colspan: 6 }, kind && `${kind}: `, detail))];
 }

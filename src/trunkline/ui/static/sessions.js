@@ -15,14 +15,14 @@ const openness = (session) => session.open && badge("good", "open");
 function listing(signal, query) {
   const list = h("div");
   const row = (it) => h("tr", { key: it.sessionId },
-    h("th", { scope: "row" }, link("sessions", { id: it.sessionId }, it.title ?? "Untitled"), " ", openness(it)),
+    h("th", { scope: "row" },
+      link("sessions", { id: it.sessionId }, it.title ?? "Untitled"), " ", openness(it)),
     h("td", it.engine),
     h("td", h("code", it.cwd)),
     h("td", time(it.updatedAt)));
   follow(signal, 3, () => get("sessions", query), ({ items, older }) => {
-    show(list,
-      items.length ? h("div.card", table("Sessions", COLUMNS, items.map(row))) : empty("There are no sessions."),
-      pager("sessions", query, older));
+    const card = h("div.card.sessions", table("Sessions", COLUMNS, items.map(row)));
+    show(list, items.length ? card : empty("There are no sessions."), pager("sessions", query, older));
   });
   return [heading("Sessions", "The conversations that engines have had through a gateway."), list];
 }

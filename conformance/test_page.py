@@ -131,10 +131,10 @@ async def test_100_000_calls_by_keyboard_as_more_arrive(world, store, page):
 
     await page.get_by_role("link", name="Older").press("Enter")
     await expect(page.get_by_role("link", name="Newest")).to_be_visible()
-    await tab_to(page, page.get_by_label("Tool"))
+    await tab_to(page, page.get_by_role("textbox", name="Tool"))
     await page.keyboard.type("needle\n")
     await expect(rows).to_contain_text(["at last"])
-    await expect(page.get_by_label("Tool")).to_be_focused()
+    await expect(page.get_by_role("textbox", name="Tool")).to_be_focused()
 
 
 async def test_a_lost_call_a_finding_a_restart_and_a_new_tool(world, store, serve, page):
@@ -144,7 +144,8 @@ async def test_a_lost_call_a_finding_a_restart_and_a_new_tool(world, store, serv
     await expect(page.get_by_role("article")).to_contain_text("disk full")
     await tab_to(page, page.get_by_label("It ran"))
     await page.keyboard.press("ArrowRight")
-    await page.keyboard.type("\tNo file")
+    await page.keyboard.press("Tab")
+    await page.keyboard.type("No file")
     add_call(store, "another", kind="timeout")
     await expect(page.get_by_role("article")).to_have_count(2)
     await page.keyboard.type(" was written.\n")

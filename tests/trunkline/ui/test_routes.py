@@ -116,6 +116,7 @@ async def test_a_finding_is_stored_listed_and_forgotten(world, store, page):
         "No file.",
         "unknown",
     )
+    assert "found: did not run" in world.cli("calls").stdout
     assert (await page.delete(path)).is_success
     assert (await got(page, "/doubts"))["count"] == 1
 

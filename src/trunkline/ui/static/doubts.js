@@ -32,7 +32,7 @@ export function doubts(signal, { checked = "false", before }) {
 
   follow(signal, 2, () => get("calls", { standing: "in_doubt", has_finding: checked, before }), draw);
   return [
-    heading("In doubt", "These calls may or may not have run. Check their effects, and record what you find."),
+    heading("In doubt", "These calls may or may not have run. Check, and record what you find."),
     choices("doubts", "checked", checked, LISTS),
     list,
   ];

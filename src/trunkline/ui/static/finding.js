@@ -23,7 +23,8 @@ export function findingForm({ callId, name, finding }, afterwards = () => {}) {
 
   const onclick = ({ target }) => submit(target.form, send("DELETE", path), `${name} is in doubt again.`);
   const answer = (ran, text) => h("label",
-    h("input", { type: "radio", name: "ran", value: `${ran}`, required: true, checked: finding?.ran === ran }),
+    h("input", { type: "radio", name: "ran", value: `${ran}`, required: true,
+      checked: finding?.ran === ran }),
     text);
   return h("form.finding", { onsubmit },
     h("fieldset",

@@ -2,6 +2,7 @@
 
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const DAY = { month: "short", day: "numeric" };
+const UNITS = [[3_600_000, "h"], [60_000, "min"], [1000, "s"]];
 const formats = (options) => [options, { ...DAY, ...options }].map((it) => new Intl.DateTimeFormat([], it));
 
 function timeIn([today, otherDays]) {
@@ -19,5 +20,6 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 export function duration(ms) {
   if (ms == null) return "–";
   if (ms < 999.5) return `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
-  return ms < 120_000 ? `${(ms / 1000).toFixed(1)} s` : `${Math.round(ms / 60_000)} min`;
+  const [size, unit] = UNITS.find(([least]) => Math.round(ms) >= least);
+  return `${Number((ms / size).toFixed(1))} ${unit}`;
 }

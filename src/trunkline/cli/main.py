@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its own code when it runs, so that start-up stays short."""
 
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Any, TextIO
@@ -8,16 +9,20 @@ from typing import Any, TextIO
 import click
 
 from trunkline import __version__
-from trunkline.cli import store_commands
+from trunkline.cli import control_commands, setup_commands, store_commands, ui_command
 from trunkline.cli.flags import (
     config_option,
     engine_options,
     json_option,
+    logging_options,
+    max_name_length_option,
     own_or_outer,
     record_option,
     session_option,
     with_outer,
 )
+
+_INTERRUPTED = 130  # As a shell reports it.
 
 
 class _Commands(click.Group):
@@ -37,31 +42,56 @@ class _Commands(click.Group):
         if isinstance(front := find_front(cmd_name), click.Command):
             return front
 
-        @click.command(cmd_name, help=front.__doc__)
+        @click.command(
+            cmd_name, help=front.__doc__, epilog=f"Example: trunkline {cmd_name} --engine symphony"
+        )
         @engine_options()
         @record_option
+        @logging_options
         def serve(**options: Any) -> None:
             serve_front(cmd_name, options)
 
         return serve
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except* KeyboardInterrupt:  # A task group may have wrapped it.
+            raise SystemExit(_INTERRUPTED) from None
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="trunkline")
-def main() -> None:
-    """A protocol gateway for coding agents. To see it work, run: trunkline demo"""
+@click.pass_context
+def main(context: click.Context, /) -> None:
+    """A protocol gateway for coding agents.
+
+    \b
+    Examples:
+      trunkline demo
+      trunkline setup zed --engine symphony --write
+      trunkline doctor zed
+    """
+    if os.environ.get("NO_COLOR"):
+        context.color = False
     # By default, the collector goes over the growing heap hundreds of times during start-up, and again for
     # each burst of events.
     gc.set_threshold(50_000)
 
 
-for _command in (store_commands.sessions, store_commands.calls, store_commands.grants):
+for _command in (
+    *(setup_commands.setup, setup_commands.doctor, setup_commands.schema, setup_commands.completion),
+    *(store_commands.sessions, store_commands.calls, store_commands.grants),
+    *(control_commands.status, ui_command.ui),
+):
     main.add_command(_command)
 
 
 @main.command()
 @engine_options()
 @record_option
+@max_name_length_option
+@logging_options
 @click.option("--login", "wants_login", is_flag=True, help="Ask for the engine's API key, save it, and exit.")
 def acp(wants_login: bool, **options: Any) -> None:
     """Serve an editor as an ACP agent on stdio.
@@ -84,6 +114,8 @@ def acp(wants_login: bool, **options: Any) -> None:
 @click.option("--http", metavar="[HOST:]PORT", help="Serve /mcp over HTTP instead. Port 0 picks a free one.")
 @engine_options("With it, the tool `agent` is offered too.")
 @record_option
+@max_name_length_option
+@logging_options
 def mcp(**options: Any) -> None:
     """Serve all your MCP servers as one, on stdio.
 
@@ -101,6 +133,7 @@ def mcp(**options: Any) -> None:
 @main.group(invoke_without_command=True)
 @json_option
 @config_option
+@logging_options
 @click.pass_context
 def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
     """List each server's state and its tools.
@@ -120,7 +153,8 @@ def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @json_option
 @config_option
-def call(name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...]) -> None:
+@logging_options
+def call(name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...], **logging: Any) -> None:
     """Call one tool.
 
     \b
@@ -129,7 +163,8 @@ def call(name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...
     """
     from trunkline.cli.tools import call_tool
 
-    sys.exit(call_tool(name, arguments, own_or_outer("as_json"), with_outer(config_files)))
+    options = with_outer(config_files) | {flag: own_or_outer(flag) for flag in logging}
+    sys.exit(call_tool(name, arguments, own_or_outer("as_json"), options))
 
 
 @main.command()
@@ -153,6 +188,7 @@ def login(server: str, **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the events, one JSON object a line.")
 @engine_options()
 @record_option
+@logging_options
 def run(prompt: str, session: str | None, as_json: bool, **options: Any) -> None:
     """Run one prompt in this folder.
 
@@ -183,7 +219,12 @@ def check(file: TextIO) -> None:
 
 @main.command()
 def demo() -> None:
-    """Show the whole path offline, with a simulated engine."""
+    """Show the whole path offline, with a simulated engine.
+
+    \b
+    Example:
+      trunkline demo
+    """
     from trunkline.demo.tour import show
 
     sys.exit(show())

@@ -61,7 +61,12 @@ def grants(context: click.Context, /, as_json: bool, **options: Any) -> None:
 @json_option
 @config_option
 def grants_list(as_json: bool, config_files: _Files) -> None:
-    """List the grants."""
+    """List the grants.
+
+    \b
+    Example:
+      trunkline grants list --json
+    """
     from trunkline.cli.grants import list_grants
 
     list_grants(own_or_outer("as_json"), with_outer(config_files))
@@ -72,7 +77,12 @@ def grants_list(as_json: bool, config_files: _Files) -> None:
 @click.option("--all", "everything", is_flag=True, help="Revoke every grant.")
 @config_option
 def revoke(names: tuple[str, ...], everything: bool, config_files: _Files) -> None:
-    """Ask again before these tools, in running gateways too."""
+    """Ask again before these tools, in running gateways too.
+
+    \b
+    Example:
+      trunkline grants revoke files__write_file
+    """
     from trunkline.cli.grants import revoke_grants
 
     revoke_grants(names, everything, with_outer(config_files))
@@ -100,7 +110,12 @@ def sessions(context: click.Context, /, as_json: bool, **options: Any) -> None:
 @json_option
 @engine_options(_ENGINES_OWN)
 def sessions_list(as_json: bool, config_files: _Files, **options: Any) -> None:
-    """List the sessions, newest first."""
+    """List the sessions, newest first.
+
+    \b
+    Example:
+      trunkline sessions list --engine symphony
+    """
     from trunkline.cli.sessions import list_sessions
 
     list_sessions(
@@ -113,7 +128,12 @@ def sessions_list(as_json: bool, config_files: _Files, **options: Any) -> None:
 @json_option
 @config_option
 def show(session: str, as_json: bool, config_files: _Files) -> None:
-    """Print a session as `trunkline run` would have."""
+    """Print a session as `trunkline run` would have.
+
+    \b
+    Example:
+      trunkline sessions show 3f2a
+    """
     from trunkline.cli.sessions import show_session
 
     show_session(session, "events" if own_or_outer("as_json") else "terminal", with_outer(config_files))
@@ -126,7 +146,12 @@ def show(session: str, as_json: bool, config_files: _Files) -> None:
 )
 @config_option
 def export(session: str, form: str, config_files: _Files) -> None:
-    """Print a session as Markdown, or as one event a line."""
+    """Print a session as Markdown, or as one event a line.
+
+    \b
+    Example:
+      trunkline sessions export 3f2a > thread.md
+    """
     from trunkline.cli.sessions import show_session
 
     show_session(session, form, with_outer(config_files))
@@ -136,7 +161,12 @@ def export(session: str, form: str, config_files: _Files) -> None:
 @click.argument("wanted", metavar="SESSION...", nargs=-1, required=True)
 @config_option
 def delete(wanted: tuple[str, ...], config_files: _Files) -> None:
-    """Delete sessions. Their calls stay in the ledger, and the engine keeps its own copy."""
+    """Delete sessions. Their calls stay in the ledger, and the engine keeps its own copy.
+
+    \b
+    Example:
+      trunkline sessions delete 3f2a 91c0
+    """
     from trunkline.cli.sessions import delete_sessions
 
     delete_sessions(wanted, with_outer(config_files))

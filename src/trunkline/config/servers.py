@@ -18,6 +18,7 @@ from trunkline.config.entries import (
     ServerEntry,
     Settings,
 )
+from trunkline.config.load import users_files
 from trunkline.config.mistakes import keys_of, warn_of_typos
 from trunkline.config.model import ConfigError
 from trunkline.config.spellings import OTHER_SPELLINGS, respell
@@ -25,13 +26,16 @@ from trunkline.config.syntax import read_env_file
 from trunkline.config.variables import Variables
 from trunkline.events.record import describe
 
+SETUP_MARK = "TRUNKLINE_SETUP"
+"""A variable in each entry that `trunkline setup` writes."""
 
-class _Switch(Settings):
+
+class Switch(Settings):
     enabled: bool = True
     disabled: bool = False
 
 
-class _Sources(Settings):
+class Sources(Settings):
     """The keys that say where a value is kept, instead of holding it."""
 
     env_file: Annotated[str, Field(alias="envFile")] = ""
@@ -39,7 +43,7 @@ class _Sources(Settings):
     env_http_headers: dict[str, str] = {}
 
 
-_KEYS = (*keys_of(ServerConfig), *keys_of(_Switch), *keys_of(_Sources), *OTHER_SPELLINGS)
+_KEYS = (*keys_of(ServerConfig), *keys_of(Switch), *keys_of(Sources), *OTHER_SPELLINGS)
 
 
 def read_server(written: Any, variables: Variables, where: str) -> ServerEntry | None:
@@ -48,14 +52,14 @@ def read_server(written: Any, variables: Variables, where: str) -> ServerEntry |
         return BrokenServer(f'{where} must be an object, such as {{"command": "…"}}.')
     entry = respell(written)
     try:
-        switch = _Switch.model_validate(entry)
+        switch = Switch.model_validate(entry)
         if switch.disabled or not switch.enabled:
             return None
         warn_of_typos(where, written, _KEYS)
         server = ServerConfig.model_validate(entry)
         if server == ServerConfig() and ("settings" in entry or entry.get("source") == "extension"):
             return ExtensionServer(f"{where}: only Zed can start an extension. Give it a command or a url.")
-        server = _resolve(server, _Sources.model_validate(entry), variables)
+        server = _resolve(server, Sources.model_validate(entry), variables)
         check_server(server)
     except ConfigError as error:
         return BrokenServer(f"{where}: {error}")
@@ -64,7 +68,7 @@ def read_server(written: Any, variables: Variables, where: str) -> ServerEntry |
     return server
 
 
-def _resolve(server: ServerConfig, sources: _Sources, variables: Variables) -> ServerConfig:
+def _resolve(server: ServerConfig, sources: Sources, variables: Variables) -> ServerConfig:
     env = {name: variables.expand_env_value(value) for name, value in server.env.items()}
     if env_file := variables.expand(sources.env_file):
         env = read_env_file(variables.workspace / os.path.expanduser(env_file)) | env
@@ -95,7 +99,7 @@ def _words(command: str) -> list[str]:
     return [command]
 
 
-def _headers(written: dict[str, str], sources: _Sources) -> dict[str, str]:
+def _headers(written: dict[str, str], sources: Sources) -> dict[str, str]:
     # As in Codex, a header whose variable is unset is left out, while a token is required.
     pairs = [*written.items()]
     pairs += [
@@ -113,8 +117,14 @@ def starts_gateway_on(server: ServerEntry | None, path: Path) -> bool:
     """A host's file often lists this gateway too. Starting that entry would start gateways without end."""
     if not isinstance(server, ServerConfig):
         return False
+    if SETUP_MARK in server.env:  # Whatever it reads: two hosts' entries may name each other's files.
+        return True
     words = [server.command or "", *server.args]
     files = (os.path.expanduser(word.removeprefix("--config=")) for word in server.args if word.isprintable())
-    return any(os.path.basename(word).startswith("trunkline") for word in words) and any(
+    if not any(os.path.basename(word).startswith("trunkline") for word in words):
+        return False
+    has_our_home = server.env.get("TRUNKLINE_HOME") == os.environ.get("TRUNKLINE_HOME")
+    reads_it_unasked = has_our_home and path in users_files() and "mcp" in server.args
+    return reads_it_unasked or any(
         Path(os.path.expanduser(server.cwd or "."), file).resolve() == path.resolve() for file in files
     )

@@ -1,0 +1,1 @@
+"""`trunkline doctor`: checks each part, and says why one does not work."""

@@ -1,0 +1,73 @@
+"""Shows the checks: their progress on a terminal, then their findings in a fixed order."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from trunkline.cli.doctor.finding import Check, Finding
+from trunkline.cli.listing import print_json
+from trunkline.store.redaction import REDACTOR
+from trunkline.text import clip, inert
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+_STATUS_WIDTH = max(map(len, _COLOURS))
+_LONGEST_TEXT = 2000
+
+Results = Sequence[tuple[Check, Finding]]
+
+
+@contextmanager
+def progress(checks: Sequence[Check]) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes the position of a check that has ended."""
+    if not sys.stderr.isatty():
+        yield lambda position: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        rows = [display.add_task(_title(check), total=None) for check in checks]
+        yield lambda position: display.remove_task(rows[position])
+
+
+def print_records(results: Results) -> None:
+    for check, finding in results:
+        record = {
+            "part": check.part,
+            "name": check.name,
+            "status": finding.status,
+            "kind": finding.kind,
+            "detail": _safe(finding.detail),
+            "stderr": [_safe(line) for line in finding.stderr],
+            "cure": finding.cure and _safe(finding.cure),
+            "seconds": finding.seconds and round(finding.seconds, 3),
+        }
+        print_json([{key: value for key, value in record.items() if value}])
+
+
+def print_findings(results: Results) -> None:
+    margin = " " * (_STATUS_WIDTH + 2)
+    for check, finding in results:
+        status = click.style(finding.status.ljust(_STATUS_WIDTH), fg=_COLOURS[finding.status])
+        # Times differ from run to run, and a pipe gets the same text each time.
+        time = f" ({finding.seconds:.2f} s)" if finding.seconds and sys.stdout.isatty() else ""
+        lines = [f"{status}  {click.style(_title(check), bold=True)}: {_safe(finding.detail)}{time}"]
+        lines += [f"stderr: {_safe(line)}" for line in finding.stderr]
+        lines += [f"cure: {_safe(finding.cure)}"] if finding.cure else []
+        click.echo("\n".join(lines).replace("\n", f"\n{margin}"))
+    failed = sum(finding.status == "failed" for _, finding in results)
+    if failed:
+        click.secho(f"\n{failed} problem{'s' if failed > 1 else ''} found.", fg="red")
+    else:
+        click.secho("\nNo problems found.", fg="green")
+
+
+def _title(check: Check) -> str:
+    return inert(f"{check.part} {check.name}".rstrip())
+
+
+def _safe(text: str) -> str:
+    return inert(clip(REDACTOR.text(text), _LONGEST_TEXT))

@@ -1,0 +1,1 @@
+"""`trunkline setup`: Trunkline's entry in a host's settings."""

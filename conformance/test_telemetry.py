@@ -25,7 +25,9 @@ class Receiver(BaseHTTPRequestHandler):
             self.server.spans += [it for group in groups for scope in group.scope_spans for it in scope.spans]
         else:
             groups = ExportMetricsServiceRequest.FromString(body).resource_metrics
-            self.server.metrics += [it for group in groups for scope in group.scope_metrics for it in scope.metrics]
+            self.server.metrics += [
+                it for group in groups for scope in group.scope_metrics for it in scope.metrics
+            ]
         self.send_response(200)
         self.end_headers()
 
@@ -52,13 +54,20 @@ def ancestry(spans, span):
 
 
 @pytest.mark.parametrize("protocol", ["mcp", "acp", "events"])
-async def test_one_trace_runs_from_the_editor_through_two_gateways_to_the_server(world, launch, receiver, protocol):
+async def test_one_trace_runs_from_the_editor_through_two_gateways_to_the_server(
+    world, launch, receiver, protocol
+):
     steps = [builtin("write", path="a.txt", content="private"), mcp("files__die", word="private")]
     flags = world.simulator({"go": steps})
     inner = [protocol, *world.config({"mcpServers": {"files": server()}, **ALLOW_ALL}, "inner.json")]
     settings = ALLOW_ALL
     if protocol == "mcp":
-        entry = {"command": TRUNKLINE, "args": inner, "prefix": "", "env_vars": ["OTEL_EXPORTER_OTLP_ENDPOINT"]}
+        entry = {
+            "command": TRUNKLINE,
+            "args": inner,
+            "prefix": "",
+            "env_vars": ["OTEL_EXPORTER_OTLP_ENDPOINT"],
+        }
         settings = {"mcpServers": {"inner": entry}, **ALLOW_ALL}
     else:
         flags = ["--engine", protocol, "--engine-command", shlex.join([TRUNKLINE, *inner, *flags])]
@@ -76,7 +85,11 @@ async def test_one_trace_runs_from_the_editor_through_two_gateways_to_the_server
     outermost = f"invoke_agent {'openseek' if protocol == 'mcp' else protocol}"
     assert [it.name for it in line] == ["tools/call die", "tools/call files__die", *between, outermost]
     assert ([it.kind for it in line[:2]], line[-1].parent_span_id.hex()) == ([CLIENT, SERVER], CALLER)
-    verdict = {"error.type": "connection_closed", "trunkline.delivered": "unknown", "mcp.method.name": "tools/call"}
+    verdict = {
+        "error.type": "connection_closed",
+        "trunkline.delivered": "unknown",
+        "mcp.method.name": "tools/call",
+    }
     assert all(verdict.items() <= attributes(it).items() for it in line if it.name.startswith("tools/call"))
     assert "execute_tool write" in [it.name for it in spans]
     assert "private" not in str(spans)
@@ -87,5 +100,7 @@ async def test_one_trace_runs_from_the_editor_through_two_gateways_to_the_server
 
 def test_while_it_is_off_nothing_of_it_is_imported(world):
     config = world.config({"mcpServers": {"files": server()}})
-    done = world.cli("tools", "call", "files__echo", *config, env=world.env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    done = world.cli(
+        "tools", "call", "files__echo", *config, env=world.env | {"PYTHONPROFILEIMPORTTIME": "1"}
+    )
     assert ("trunkline.hub.delivery" in done.stderr, "opentelemetry" in done.stderr) == (True, False)

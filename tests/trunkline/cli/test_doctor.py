@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import socket
 import subprocess
@@ -145,6 +146,6 @@ def test_a_terminal_gets_progress_and_times_and_no_colour_if_asked(world):
         with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
             while data := terminal.read(4096):
                 shown += data
-    assert b"server [red]files 0:00:0" in shown
+    assert re.search(rb"server \[red]files +0:00:0", shown)
     assert b"ok       server [red]files: 12 tools (" in shown
     assert b"\x1b[32m" not in shown

@@ -161,7 +161,7 @@ def test_a_value_is_set_whatever_lies_between_the_tokens(data):
     "before",
     [
         (SAMPLES / "codex.toml").read_bytes(),
-        b'\xef\xbb\xbf# Mine.\r\n[mcp_servers.a]\r\ncommand = "a" # Why.\r\n\r\n# About tui.\r\n[tui]\r\nx = 1',
+        b'\xef\xbb\xbf# Mine.\r\n[mcp_servers.a]\r\ncommand = "a" # Why.\r\n\r\n# Tui.\r\n[tui]\r\nx = 1',
         b'[mcp_servers.a]\ncommand = "a"\n[tui]\nx = 1\n[mcp_servers.b]\ncommand = "b"\n',
         b'mcp_servers = { a = { command = "a" } }\nmodel = "m"\n',
         b'mcp_servers.a.command = "a"\nmodel = "m"\n',

@@ -9,7 +9,7 @@ import click
 from trunkline.cli.doctor.finding import Check, Finding
 from trunkline.cli.listing import print_json
 from trunkline.store.redaction import REDACTOR
-from trunkline.text import clip, inert
+from trunkline.text import clip, inert, one_line
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 _STATUS_WIDTH = max(map(len, _COLOURS))
@@ -29,7 +29,7 @@ def progress(checks: Sequence[Check]) -> Iterator[Callable[[int], None]]:
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
-        rows = [display.add_task(_title(check), total=None) for check in checks]
+        rows = [display.add_task(one_line(_title(check), 50), total=None) for check in checks]
         yield lambda position: display.remove_task(rows[position])
 
 

@@ -65,7 +65,7 @@ def setup(host: "Host", file: Path | None, writes: bool, **options: Any) -> None
 @_file_option
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 10**6, min_open=True),
+    type=click.IntRange(1, 10**6),
     default=20,
     show_default=True,
     metavar="SECONDS",
@@ -73,7 +73,7 @@ def setup(host: "Host", file: Path | None, writes: bool, **options: Any) -> None
 )
 @json_option
 @engine_options("By default, all that the config names.")
-def doctor(host: "Host | None", file: Path | None, timeout: float, as_json: bool, **options: Any) -> None:
+def doctor(host: "Host | None", file: Path | None, timeout: int, as_json: bool, **options: Any) -> None:
     """Check the config, engines, servers and store, and say how to mend them.
 
     With HOST, it uses the flags and variables of that host's entry. It exits with 1 if a check fails.

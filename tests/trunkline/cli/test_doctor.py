@@ -84,7 +84,7 @@ def test_each_way_in_which_an_engine_fails_is_named(world):
         world, *world.config({"engines": {k: it | {"kind": "openseek"} for k, it in engines.items()}})
     )
     assert_programs_explained(found)
-    assert_causes(found, {"keyless": ("it has no API key", "trunkline acp --engine keyless --login")})
+    assert_causes(found, {"keyless": ("it has no API key", "trunkline acp --engine openseek --login")})
 
 
 def test_without_an_engine_it_is_green_and_plain_in_a_pipe(world):

@@ -63,8 +63,8 @@ def is_only_added_to(before, after):
 @pytest.mark.parametrize(
     ("host", "file", "table", "ending"),
     [
-        ("Zed", ".config/zed/settings.json", "agent_servers", "openseek"),
-        ("PyCharm", ".jetbrains/acp.json", "agent_servers", "openseek"),
+        ("Zed", ".config/zed/settings.json", "agent_servers", "acp"),
+        ("PyCharm", ".jetbrains/acp.json", "agent_servers", "acp"),
         ("Claude Desktop", ".config/Claude/claude_desktop_config.json", "mcpServers", "48"),
         ("claude_code", ".claude.json", "mcpServers", "48"),
         ("cursor", ".cursor/mcp.json", "mcpServers", "50"),

@@ -64,13 +64,12 @@ async def _try_out(gateway: Gateway, timeout: float) -> Finding:
             gateway.store.shelf.hide(session_id)
 
     choice, session = gateway.engine, _EmptySession()
-    name = gateway.options.engine or choice.kind
     serve_endpoint: ServeEndpoint = entry_points(group="trunkline.tools")["endpoint"].load()
     said: list[ev.Event] = []
     async with serve_endpoint(session, gateway.scratch, gateway.limits) as endpoint:
         context = EngineContext(
             # Always the same, since Symphony makes a folder even for a session that never begins.
-            session_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"trunkline doctor {name}")),
+            session_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"trunkline doctor {gateway.options.engine}")),
             cwd=Path.cwd(),
             argv=[*choice.argv, *_WITHOUT_HISTORY.get(choice.kind, ())],
             env=_with_saved_keys(choice),
@@ -84,7 +83,7 @@ async def _try_out(gateway: Gateway, timeout: float) -> Finding:
         )
         engine = choice.adapter(context)
         try:
-            return await _watch_start(engine, name, said, timeout)
+            return await _watch_start(engine, choice.kind, said, timeout)
         finally:
             with anyio.CancelScope(shield=True):
                 await engine.stop()
@@ -95,7 +94,7 @@ def _with_saved_keys(choice: EngineChoice) -> dict[str, str]:
     return {**choice.env, **{name: key for name, key in saved_keys().items() if name in unset}}
 
 
-async def _watch_start(engine: Engine, name: str, said: list[ev.Event], timeout: float) -> Finding:
+async def _watch_start(engine: Engine, kind: str, said: list[ev.Event], timeout: float) -> Finding:
     began, protocol = anyio.current_time(), f"the {engine.program} protocol"
     try:
         with anyio.fail_after(timeout):
@@ -106,7 +105,7 @@ async def _watch_start(engine: Engine, name: str, said: list[ev.Event], timeout:
     except TimeoutError:
         finding = Finding("failed", f"no answer within {timeout:g} s", programs.cure_for_silence(protocol))
     except EngineError as error:
-        finding = _explain(error, name, _stderr_of(engine))
+        finding = _explain(error, kind, _stderr_of(engine))
     else:
         return replace(_judge_started(said, protocol), seconds=seconds)
     if stray := _stray_text(said):
@@ -123,12 +122,12 @@ def _judge_started(said: list[ev.Event], protocol: str) -> Finding:
     return Finding("ok", "ready")
 
 
-def _explain(error: EngineError, name: str, stderr: str) -> Finding:
+def _explain(error: EngineError, kind: str, stderr: str) -> Finding:
     """An adapter puts its advice on lines of their own."""
     cause, _, advice = (str(error).replace(f": {stderr}", "") if stderr else str(error)).partition("\n")
     if isinstance(error, KeyMissing):
         where = advice.rpartition("\n")[2]
-        cure = f"Save one with `trunkline acp --engine {name} --login`. Or: {where}"
+        cure = f"Save one with `trunkline acp --engine {kind} --login`. Or: {where}"
         return Finding("failed", f"it has no API key: {cause}", cure, kind="key_missing")
     return Finding("failed", cause, advice or programs.RUN_BY_HAND)
 

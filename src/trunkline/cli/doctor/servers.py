@@ -1,6 +1,7 @@
 """Starts a server as a gateway would: the process or the connection, the handshake, and the list."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -77,17 +78,16 @@ def _judge(server: Server, config: ServerConfig, last_words: str) -> Finding:
 def _explain(fault: ServerFault, target: Target, last_words: str, stray: str | None) -> Finding:
     if not isinstance(launch := target.address, Launch):
         return from_message(fault.detail, _REMOTE_CURE)
+    if not os.path.isdir(launch.cwd):
+        return Finding("failed", f"the folder {launch.cwd} does not exist", "Create it, or correct cwd.")
     if fault.kind == "spawn_failed":
-        missing = launch.cwd.is_dir() and programs.unstartable(
-            launch.argv[0], launch.cwd, dict(launch.env), _INSTALL
-        )
+        missing = programs.unstartable(launch.argv[0], launch.cwd, dict(launch.env), _INSTALL)
         return missing or from_message(fault.detail)
     step = "listing its tools" if fault.kind == "list_failed" else "the handshake"
     cause = f"{step} failed: {_without_last_words(fault.detail, last_words)}"
+    cause, is_silent, _ = cause.partition(" (startup_timeout_sec)")  # The limit may have been --timeout.
     if stray:
         return Finding("failed", f"{cause}; {stray}", programs.cure_for_stray_text("MCP"))
-    is_silent = "startup_timeout_sec" in cause
-    cause = cause.replace(" (startup_timeout_sec)", "")
     return Finding("failed", cause, programs.cure_for_silence("MCP") if is_silent else programs.RUN_BY_HAND)
 
 

@@ -53,15 +53,16 @@ def set_up(host: Host, file: Path | None, writes: bool, options: Options) -> Non
 
 
 def _engine_flags(gateway: Gateway) -> list[str]:
-    engine, typed = gateway.engine, gateway.options.engine_command
-    flags = ["--engine", gateway.options.engine or gateway.config.engine]
+    engine, name, command = gateway.engine, gateway.options.engine, gateway.options.engine_command
     try:
-        command = absolute_command(engine, typed)
+        resolved = absolute_command(engine, command)
+        if command or not os.path.isabs(engine.argv[0]):  # Else the config has the path.
+            command = resolved
     except SpawnError as error:
         _note(f"The engine's {error}. {engine.adapter.how_to_install}")
-        command = typed or ""
-    is_settled_by_config = not typed and os.path.isabs(engine.argv[0])
-    return [*flags, "--engine-command", command] if command and not is_settled_by_config else flags
+    if command:  # It must not meet another engine's adapter when the config's default changes.
+        return ["--engine", name or gateway.config.engine, "--engine-command", command]
+    return ["--engine", name] if name else []
 
 
 def _note(text: str) -> None:

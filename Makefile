@@ -15,7 +15,8 @@ lint: .venv/dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# The official MCP suite, outside clients and servers, and the slower tests. Needs Node 22 or later.
+# The official MCP suite, outside clients and servers, and the slower tests. Needs Node 22 or later,
+# Chromium, PostgreSQL and nginx.
 conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
 	$(BIN)/pytest -q -n 3 --dist worksteal --timeout 400 -m full conformance tests
 

@@ -1,4 +1,4 @@
-"""Spans and metrics, as an OTLP/HTTP receiver on loopback decodes them with the protocol's own definitions."""
+"""Spans and metrics, as an OTLP/HTTP receiver on loopback decodes them by the protocol's definitions."""
 
 import shlex
 import threading

@@ -81,6 +81,8 @@ class Gateway:
         live.apply, live.warn = self._apply, self._warn
         if options.names_engine:
             self._name_engine()  # A mistake in a flag stops the gateway at once.
+        if self.config.store:
+            _ = self.store  # So does a missing extra.
         self._group = group
         self.sessions: dict[str, Session] = {}
         self._pruning: asyncio.Task[None] | None = None
@@ -105,7 +107,9 @@ class Gateway:
 
         self._check_engine(cwd)
         heading = Heading(session_id or str(uuid.uuid4()), self.engine.kind, str(cwd))
-        return self._start(self.store.shelf.create(heading, []), servers or {}, offer)
+        return self._start(
+            self.store.shelf.create(heading, [], offer.client if offer else None), servers or {}, offer
+        )
 
     async def reopen_session(
         self, session_id: str, cwd: Path, servers: _Servers = None, *, offer: Offer | None = None
@@ -124,13 +128,22 @@ class Gateway:
         return self._start(await self.catalogue.open(session_id, cwd), servers or {}, offer)
 
     async def session(self, cwd: Path, session_id: str | None, offer: Offer | None = None) -> Session:
-        """The stored session whose id begins so, or else a new one. Raises ConfigError or StoreError."""
+        """That stored session, or else a new one. Raises ConfigError or StoreError.
+
+        The user may give the start of an id. A client, which has an `offer`, gets only its own sessions.
+        """
         from trunkline.sessions.engine import EngineError
+        from trunkline.store.errors import NoSuchSession
 
         if not session_id:
             return self.open_session(cwd, offer=offer)
+        shelf = self.store.shelf
+        if offer and shelf.client_of(session_id) != offer.client:
+            raise NoSuchSession(session_id)
         try:
-            return await self.reopen_session(self.store.shelf.whole_id(session_id), cwd, offer=offer)
+            return await self.reopen_session(
+                session_id if offer else shelf.whole_id(session_id), cwd, offer=offer
+            )
         except EngineError as error:
             raise ConfigError(str(error)) from None
 
@@ -152,12 +165,12 @@ class Gateway:
     def open_hubs(self) -> list[Hub]:
         return list(self._hubs.open_ones) if "_hubs" in vars(self) else []
 
-    def toolbox(self, hub: Hub) -> Toolbox:
+    def toolbox(self, hub: Hub, owner: str | None = None) -> Toolbox:
         from trunkline.hub.context.results import Results
         from trunkline.hub.context.toolbox import Toolbox
 
         session = hub.books.session
-        results = Results(self.store.results, session or hub.roster.source)
+        results = Results(self.store.results, session or owner or hub.roster.source)
         cap = self.engine.max_tools if session else None
         room = cap and cap - 1  # Less one for `wait_call`.
         return Toolbox(hub, results, for_engine=session is not None, most_tools=room)
@@ -182,6 +195,15 @@ class Gateway:
         if "_hubs" in vars(self):
             self._hubs.pool.stop_all()
 
+    def drain(self) -> None:
+        """Refuse clients' new calls. A session's engine may finish its run."""
+        self._hubs.admission.is_draining = True
+
+    async def settle(self) -> None:
+        if "store" in vars(self):
+            with anyio.CancelScope(shield=True):
+                await self.store.ledger.settle()
+
     def close_sessions(self) -> None:
         for session in self.sessions.values():
             session.close()
@@ -196,7 +218,7 @@ class Gateway:
     def store(self) -> Store:
         from trunkline.store.store import Store
 
-        return Store(state_folder(), self.config.retention)
+        return Store(state_folder(), self.config.retention, self.config.store)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -223,11 +245,16 @@ class Gateway:
             raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
         if not (named.command or settings.command or adapter.has_default_command):
             raise ConfigError(f"The {named.kind} engine has no program of its own. {adapter.how_to_install}")
+        tokens = {client.token for client in self.config.clients.values()}
         choice = EngineChoice(
             kind=named.kind,
             adapter=adapter,
             argv=[*(named.command or [settings.command or adapter.program]), *settings.args],
-            env={name: value for name, value in os.environ.items() if name not in _OUR_TOKENS}
+            env={
+                name: value
+                for name, value in os.environ.items()
+                if name not in _OUR_TOKENS and value not in tokens
+            }
             | settings.env
             | {_DEPTH: depth + "+"},
             call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
@@ -286,7 +313,7 @@ class Gateway:
         session_id, shelf = journal.heading.id, self.store.shelf
         with ExitStack() as cleanup:
             cleanup.callback(journal.close)
-            books = Books(self.store.ledger, session_id)
+            books = Books(self.store.ledger, session_id, journal.state.client)
             past = recover(shelf.events(session_id), books)
             if past.ending:
                 journal.state.missed += past.missed
@@ -357,6 +384,7 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
                     yield gateway
                 finally:
                     gateway.close()
+                    await gateway.settle()
         except BaseExceptionGroup as wrapped:  # A task group wraps what is raised inside it.
             inner = _unwrapped(wrapped)
             raise inner from inner.__cause__

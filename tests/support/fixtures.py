@@ -8,7 +8,8 @@ from tests.support.editor import Editor
 from tests.support.events_client import EventsClient
 from tests.support.mcp_clients import Gateway
 from tests.support.model import ScriptedModel
-from tests.support.world import World
+from tests.support.postgres import Postgres
+from tests.support.world import World, full
 from trunkline.config.model import Retention
 from trunkline.store.store import Store
 
@@ -86,3 +87,20 @@ def store(world):
     opened = Store(world.state, Retention())
     yield opened
     opened.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["sqlite", full("postgres")])
+def either_store(request, world):
+    """Runs a test on each database. Gives the URL, which the user's own config then names, or None."""
+    if request.param == "sqlite":
+        return None
+    url = request.getfixturevalue("postgres").new_database()
+    world.state.mkdir()
+    (world.state / "config.json").write_text(json.dumps({"store": url}))
+    return url

@@ -52,8 +52,8 @@ class Gateway:
 
     @classmethod
     async def start(cls, world, transport, servers, *flags, **settings):
-        flags = (*flags, *world.config({"mcpServers": servers, **settings}))
-        log = world.root / "stderr.log"
+        flags = (*flags, *world.config({"mcpServers": servers, "limits": {"drain_sec": 0}, **settings}))
+        log = next(it for it in (world.root / f"stderr-{n}.log" for n in count()) if not it.exists())
         with log.open("wb") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(TRUNKLINE, "mcp", *flags, *(["--http", "0"] if transport == "http" else [])),
@@ -69,10 +69,12 @@ class Gateway:
             gateway.url = (await until(lambda: re.search(r"serving (\S+)\n", log.read_text())))[1]
         return gateway
 
-    async def connect(self, revision, capabilities=None):
+    async def connect(self, revision, capabilities=None, token=None):
         self.clients.append(
             client := (HttpClient if self.url else StdioClient)(self, revision, capabilities or {})
         )
+        if token:
+            client.headers["authorization"] = f"Bearer {token}"
         await client.greet()
         return client
 

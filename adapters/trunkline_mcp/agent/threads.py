@@ -33,7 +33,10 @@ class Threads:
     async def _start(self, task: Task, prompt: Prompt, session_id: str | None, offer: Offer) -> None:
         try:
             async with self._opening:
-                thread = self._open.pop(session_id or "", None) or await self._open_thread(session_id, offer)
+                thread = self._open.get(session_id or "")
+                if thread is None or thread.client != offer.client:
+                    thread = await self._open_thread(session_id, offer)
+                self._open.pop(thread.session.id, None)
                 self._open[thread.session.id] = thread
             if not task.is_over:
                 thread.take(task, prompt)
@@ -46,7 +49,7 @@ class Threads:
             self._close(thread)
         if len(self._open) >= (limit := self._gateway.limits.max_sessions):
             raise CommandRefused(f"{limit} sessions are running already (limits.max_sessions).")
-        thread = _Thread(await self._gateway.session(Path.cwd(), session_id, offer))
+        thread = _Thread(await self._gateway.session(Path.cwd(), session_id, offer), offer.client)
         self._spawn(self._follow(thread))
         return thread
 
@@ -75,8 +78,9 @@ class Threads:
 
 
 class _Thread:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, client: str | None) -> None:
         self.session = session
+        self.client = client
         self.tasks: deque[Task] = deque()
         """At most one is awaited. Those before it were cancelled, and their runs are still ending."""
         self._tally = Tally(session.history())

@@ -11,6 +11,7 @@ from trunkline.wire import rpc
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, feeds, instructions
 from trunkline_mcp.front.asked import Asked
+from trunkline_mcp.front.seals import Seals
 from trunkline_mcp.front.service import Service
 
 # The servers are not up yet, so everything is advertised. A list that none of them has is empty.
@@ -38,11 +39,12 @@ class Client:
     peer: rpc.Peer
     """The stream for what belongs to no request."""
 
-    def __init__(self, gateway: Gateway, *, is_alone: bool) -> None:
+    def __init__(self, gateway: Gateway, *, is_alone: bool, name: str | None = None) -> None:
         """A client that `is_alone` is this gateway's only one, so servers can be told just what it can do."""
         self.revision: str | None = None
         """What `initialize` agreed on, if it was sent."""
         self.open_requests: dict[rpc.Request, Asked] = {}
+        self.name = name
         self._gateway = gateway
         self._is_alone = is_alone
         self._capabilities: Json = {}
@@ -51,6 +53,11 @@ class Client:
     @property
     def service(self) -> Service:
         return self._service or self._open(_ANY_QUESTION, None)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a request is open that will end by itself."""
+        return any(it.method != "subscriptions/listen" for it in self.open_requests)
 
     def on_request(self, request: rpc.Request) -> None:
         is_modern = eras.is_modern(request.method, request.params)
@@ -109,18 +116,21 @@ class Client:
         )
 
     def _open(self, capabilities: Json, roots: _ClientsRoots | None) -> Service:
-        offer = Offer(Path.cwd(), roots, capabilities)
-        is_one_of_many = self.revision is not None and not self._is_alone
+        offer = Offer(Path.cwd(), roots, capabilities, self.name)
+        is_one_of_many = bool(self.revision or self.name) and not self._is_alone
         hub = self._gateway.open_hub(f"hub:{secrets.token_hex(8)}", offer, is_quiet=is_one_of_many)
         if self._gateway.options.names_engine:
             from trunkline_mcp.agent.server import offer_agent
 
             offer_agent(hub, self._gateway, offer)
-        self._service = Service(self._gateway.toolbox(hub))
+        # What is known of a client only by its token has to work on every replica.
+        owner = f"client:{self.name or ''}" if self.name or not (self._is_alone or self.revision) else None
+        seals = Seals(self._gateway.store.coordination, self.name)
+        self._service = Service(self._gateway.toolbox(hub, owner), seals)
         return self._service
 
     def _description(self) -> Json:
-        text = instructions.gather(self.service.hub.members)
+        text = instructions.gather(self.service.hub.visible_members())
         return {"capabilities": _CAPABILITIES, **({"instructions": text} if text else {})}
 
     def _as_legacy(self, request: rpc.Request) -> Asked:

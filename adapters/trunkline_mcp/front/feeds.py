@@ -137,6 +137,10 @@ class Feeds:
         renewal.add_done_callback(self._renewals.discard)
 
     def _notified(self, server: Server | None, method: str, params: Json) -> None:
+        if method in _FOR_LEGACY_CLIENTS and not any(
+            it.server is server for it in self._hub.visible_members()
+        ):
+            return
         uri = params.get("uri") if method == "notifications/resources/updated" else None
         for feed in self._feeds:
             watched = (it for it, owner in feed.resources.items() if owner is server)

@@ -1,15 +1,17 @@
 """Decides where the HTTP endpoint may listen, and which requests may reach it. No I/O."""
 
-import hmac
+import hashlib
 import ipaddress
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
 
-from trunkline.config.model import ConfigError
+from trunkline.config.model import Config, ConfigError
 
 TOKEN_VARIABLE = "TRUNKLINE_CLIENT_TOKEN"
 OPERATORS_VARIABLE = "TRUNKLINE_OPERATOR_TOKEN"
+
+_CHALLENGE = {"www-authenticate": "Bearer"}
 
 
 class Refusal(Exception):
@@ -21,41 +23,50 @@ class Refusal(Exception):
         self.headers = headers or {}
 
 
-@dataclass(frozen=True)
 class Guard:
-    host: str
-    port: int
-    token: str | None
-    operators_token: str | None = None
-
-    @classmethod
-    def for_address(cls, address: str, token: str | None, operators_token: str | None = None) -> "Guard":
+    def __init__(self, address: str, environment: Mapping[str, str], config: Callable[[], Config]) -> None:
+        """`config` gives the current one, so that a client's token can be withdrawn by an edit."""
         host, _, port = address.rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
             raise ConfigError(f"--http {address!r} is not [HOST:]PORT. Give a port such as 8800.")
-        guard = cls(host.strip("[]") or "127.0.0.1", int(port), token or None, operators_token or None)
-        if token and token == operators_token:
-            raise ConfigError(
-                f"{OPERATORS_VARIABLE} and {TOKEN_VARIABLE} are equal. Give each its own value."
-            )
-        if not _is_loopback(guard.host) and not token:
+        self.host, self.port = host.strip("[]") or "127.0.0.1", int(port)
+        self._token, self._operators = (
+            _digest(os.fsencode(token)) if (token := environment.get(name)) else None
+            for name in (TOKEN_VARIABLE, OPERATORS_VARIABLE)
+        )
+        self._config = config
+        self._needs_token = bool(self._token or config().clients)
+        if self._operators and (self._operators == self._token or self._client_with(self._operators)):
+            raise ConfigError(f"{OPERATORS_VARIABLE} and a client's token are equal. Give each its own.")
+        if not _is_loopback(self.host) and not self._needs_token:
             raise ConfigError(
                 f"--http {address} would let others use your tools. Set {TOKEN_VARIABLE} first."
             )
-        return guard
 
-    def check(self, headers: Mapping[str, str]) -> None:
+    def check(self, headers: Mapping[str, str]) -> str | None:
+        """Returns the client's name, if it has one."""
         self._check_site(headers)
-        if self.token:
-            _check_token(headers, self.token, TOKEN_VARIABLE)
-        elif self.operators_token and _is_same(_bearer(headers), self.operators_token):
-            raise Refusal(403, f"{OPERATORS_VARIABLE} is for /control alone. Do not give it to a client.")
+        # For good: removing the last client must not let everyone in.
+        self._needs_token = self._needs_token or bool(self._config().clients)
+        if not (self._needs_token or self._operators):
+            return None
+        given = _bearers_digest(headers)
+        name = self._client_with(given)
+        if given != self._operators and (name or given == self._token or not self._needs_token):
+            return name
+        raise Refusal(
+            401, f"Send your token, or the gateway's {TOKEN_VARIABLE}, as a bearer token.", _CHALLENGE
+        )
 
     def check_operator(self, headers: Mapping[str, str]) -> None:
         self._check_site(headers)
-        if self.operators_token is None:
+        if self._operators is None:
             raise Refusal(403, f"/control is closed. Start the gateway with {OPERATORS_VARIABLE} set.")
-        _check_token(headers, self.operators_token, OPERATORS_VARIABLE)
+        if _bearers_digest(headers) != self._operators or self._client_with(self._operators):
+            raise Refusal(401, f"Send the gateway's {OPERATORS_VARIABLE} as a bearer token.", _CHALLENGE)
+
+    def _client_with(self, digest: str) -> str | None:
+        return next((it.name for it in self._config().clients.values() if it.token_digest == digest), None)
 
     def _check_site(self, headers: Mapping[str, str]) -> None:
         """A web page can make a browser send requests to loopback, under the page's own Host and Origin."""
@@ -69,20 +80,14 @@ class Guard:
             raise Refusal(403, "Requests from that Origin are not taken.")
 
 
-def _bearer(headers: Mapping[str, str]) -> str:
+def _bearers_digest(headers: Mapping[str, str]) -> str:
+    """Only digests are compared, so the time that it takes tells nothing of a token."""
     scheme, _, given = headers.get("authorization", "").partition(" ")
-    return given.strip() if scheme.lower() == "bearer" else ""
+    return _digest(given.strip().encode("latin-1")) if scheme.lower() == "bearer" and given.strip() else ""
 
 
-def _check_token(headers: Mapping[str, str], token: str, variable: str) -> None:
-    if not _is_same(_bearer(headers), token):
-        raise Refusal(
-            401, f"Send the gateway's {variable} as a bearer token.", {"www-authenticate": "Bearer"}
-        )
-
-
-def _is_same(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.encode("latin-1"), token.encode(errors="surrogateescape"))
+def _digest(token: bytes) -> str:
+    return hashlib.sha256(token).hexdigest()
 
 
 def _host_of(url: str) -> str:

@@ -11,8 +11,9 @@ import anyio
 import uvicorn
 
 from trunkline.app import Gateway
+from trunkline.cli.hosting import on_stop_signal
 from trunkline.config.model import ConfigError
-from trunkline_mcp.front.guard import OPERATORS_VARIABLE, TOKEN_VARIABLE, Guard
+from trunkline_mcp.front.guard import Guard
 from trunkline_mcp.front.http_app import PATH, HttpApp
 
 # Longer than clients keep an idle connection. Closing one as they reuse it leaves them in doubt.
@@ -26,8 +27,7 @@ class _Server(uvicorn.Server):
 
 
 async def serve(gateway: Gateway) -> None:
-    tokens = os.environ.get(TOKEN_VARIABLE), os.environ.get(OPERATORS_VARIABLE)
-    guard = Guard.for_address(gateway.options.http or "", *tokens)
+    guard = Guard(gateway.options.http or "", os.environ, lambda: gateway.config)
     with _listen(guard) as listener:
         app = HttpApp(gateway, guard)
         settings = uvicorn.Config(
@@ -53,6 +53,9 @@ async def serve(gateway: Gateway) -> None:
                 await asyncio.wait([serving], timeout=min(60, gateway.limits.session_idle_sec / 2))
                 app.sessions.close_idle()
         finally:
+            with anyio.move_on_after(gateway.limits.drain_sec, shield=True) as draining:
+                on_stop_signal(draining.cancel)  # A second signal does not wait.
+                await app.drain()
             app.close()
             server.should_exit = True
             with anyio.CancelScope(shield=True):

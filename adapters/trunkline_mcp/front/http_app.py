@@ -1,16 +1,16 @@
 """The Streamable HTTP endpoint, as a bare ASGI application."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from trunkline.app import Gateway
 from trunkline.events.record import Json
-from trunkline.store.errors import StoreError
-from trunkline.store.ledger import Query
 from trunkline.wire import codec, rpc, trace
 from trunkline.wire.batch import is_request
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras
+from trunkline_mcp.front.client import Client
 from trunkline_mcp.front.guard import Guard, Refusal
 from trunkline_mcp.front.http_sessions import HttpSessions, new_session
 from trunkline_mcp.front.mirrors import check_mirrors
@@ -28,15 +28,29 @@ class HttpApp:
         self._gateway = gateway
         self._limits = gateway.limits
         self._guard = guard
-        # Modern requests share one hub. It starts the servers now, and keeps them up between sessions.
-        self._stateless = new_session(gateway).client
-        self._hub = self._stateless.service.hub
-        self._is_closing = False
+        self._stateless: dict[str | None, Client] = {}
+        self._is_draining = self._is_closed = False
+        self._hub = self._modern_client(None).service.hub  # It starts the servers now, and keeps them up.
+        gateway.store.ledger.is_ready()
+
+    async def drain(self) -> None:
+        """Refuse new calls, and wait for the requests under way."""
+        self._is_draining = True
+        self._gateway.drain()
+        while any(it.is_awaited for it in (*self._stateless.values(), *self.sessions.clients())):
+            await asyncio.sleep(0.02)
 
     def close(self) -> None:
-        self._is_closing = True
+        self._is_closed = True
         self.sessions.close_all("the gateway is closing")
-        self._stateless.close("the gateway is closing")
+        for client in self._stateless.values():
+            client.close("the gateway is closing")
+
+    def _modern_client(self, name: str | None) -> Client:
+        """All the modern requests with one token share a hub."""
+        if name not in self._stateless:
+            self._stateless[name] = new_session(self._gateway, name).client
+        return self._stateless[name]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
@@ -45,14 +59,18 @@ class HttpApp:
             if (path := scope["path"].rstrip("/")) != PATH:
                 await self._serve_operator(path, scope["method"], headers, receive, send)
                 return
-            self._guard.check(headers)
+            name = self._guard.check(headers)
             if scope["method"] == "POST":
                 message = await self._read_body(headers, receive)
-                await self._post(message, headers, receive, send)
+                await self._post(message, name, headers, receive, send)
             elif scope["method"] == "GET" and _SESSION in headers:
-                await self.sessions.find(headers[_SESSION]).standing.carry(receive, send, {}, is_modern=False)
+                await self.sessions.find(headers[_SESSION], name).standing.carry(
+                    receive, send, {}, is_modern=False
+                )
             elif scope["method"] == "DELETE" and _SESSION in headers:
-                self.sessions.close(self.sessions.find(headers[_SESSION]), "the client ended its session")
+                self.sessions.close(
+                    self.sessions.find(headers[_SESSION], name), "the client ended its session"
+                )
                 await send_whole(send, 200, b"", {})
             else:
                 raise Refusal(405, "Send MCP messages with POST.", {"allow": "POST"})
@@ -81,15 +99,11 @@ class HttpApp:
             raise Refusal(404, f"The MCP endpoint is {PATH}.")
 
     def _readiness(self) -> str:
-        if self._is_closing:
+        if self._is_draining:
             return "closing"
         if not self._hub.has_baseline:
             return "starting"
-        try:
-            next(self._gateway.store.ledger.calls(Query()), None)
-        except StoreError:
-            return "store_unavailable"
-        return "ok"
+        return "ok" if self._gateway.store.ledger.is_ready() else "store_unavailable"
 
     async def _read_body(self, headers: _Headers, receive: Receive) -> Any:
         body = await self._read_bytes(headers, receive)
@@ -117,8 +131,10 @@ class HttpApp:
             raise Refusal(413, f"The message is past the limit of {limit} bytes (limits.max_message_bytes).")
         return bytes(body)
 
-    async def _post(self, message: Any, headers: _Headers, receive: Receive, send: Send) -> None:
-        if self._is_closing:
+    async def _post(
+        self, message: Any, name: str | None, headers: _Headers, receive: Receive, send: Send
+    ) -> None:
+        if self._is_closed:
             raise Refusal(503, "The gateway is closing.")
         items = message if isinstance(message, list) else [message]
         if not items or not all(map(_is_well_formed, items)):
@@ -127,12 +143,12 @@ class HttpApp:
         params = params if isinstance(params, dict) else {}
         version = headers.get("mcp-protocol-version", protocol.LEGACY[0])
         if isinstance(message, dict) and (eras.is_modern(method, params) or version == protocol.MODERN):
-            await self._post_modern(message, params, headers, receive, send)
+            await self._post_modern(self._modern_client(name), message, params, headers, receive, send)
             return
         if version not in protocol.LEGACY and method != "initialize":
             raise eras.unsupported(version)
         is_opening = isinstance(message, dict) and method == "initialize" and is_request(message)
-        session = self.sessions.open() if is_opening else self.sessions.find(headers.get(_SESSION))
+        session = self.sessions.open(name) if is_opening else self.sessions.find(headers.get(_SESSION), name)
         if isinstance(message, list) and not session.client.peer.takes_batches:
             raise rpc.RpcError(rpc.INVALID_REQUEST, "Only revision 2025-03-26 has batches. Send one message.")
         outbox = Outbox(ends_with_answer=True)
@@ -143,19 +159,19 @@ class HttpApp:
             await send_whole(send, 202, b"", {})
 
     async def _post_modern(
-        self, message: Json, params: Json, headers: _Headers, receive: Receive, send: Send
+        self, client: Client, message: Json, params: Json, headers: _Headers, receive: Receive, send: Send
     ) -> None:
         if not is_request(message):  # Clients share this hub, so a cancel by id could hit another's request.
             await send_whole(send, 202, b"", {})
             return
-        check_mirrors(headers, message["method"], params, self._hub.roster)
+        check_mirrors(headers, message["method"], params, client.service.hub.roster)
         outbox = Outbox(ends_with_answer=True)
-        request = rpc.Request(self._stateless.peer.through(outbox), message["id"], message["method"], params)
-        self._stateless.on_request(request)
+        request = rpc.Request(client.peer.through(outbox), message["id"], message["method"], params)
+        client.on_request(request)
         try:
             await outbox.carry(receive, send, {}, is_modern=True)
         finally:
-            self._stateless.cancel(request)
+            client.cancel(request)
 
 
 def _is_well_formed(message: object) -> bool:

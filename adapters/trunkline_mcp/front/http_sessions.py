@@ -23,8 +23,8 @@ class HttpSession:
         return self.standing.is_carried or bool(self.client.open_requests)
 
 
-def new_session(gateway: Gateway) -> HttpSession:
-    session = HttpSession(Client(gateway, is_alone=False), Outbox(ends_with_answer=False))
+def new_session(gateway: Gateway, name: str | None) -> HttpSession:
+    session = HttpSession(Client(gateway, is_alone=False, name=name), Outbox(ends_with_answer=False))
     session.client.peer = rpc.Peer(session.standing, session.client, gateway.limits.max_nesting)
     return session
 
@@ -34,7 +34,7 @@ class HttpSessions:
         self._gateway = gateway
         self._sessions: dict[str, HttpSession] = {}
 
-    def open(self) -> HttpSession:
+    def open(self, name: str | None) -> HttpSession:
         """Many clients leave without a word, so at the limit the longest idle session makes room."""
         if len(self._sessions) >= (limit := self._gateway.limits.max_sessions):
             idle = [session for session in self._sessions.values() if not session.is_busy]
@@ -43,15 +43,15 @@ class HttpSessions:
                     503, f"{limit} sessions are in use (limits.max_sessions).", {"retry-after": "5"}
                 )
             self.close(min(idle, key=lambda session: session.last_used), "its session made room for another")
-        session = new_session(self._gateway)
+        session = new_session(self._gateway, name)
         self._sessions[session.id] = session
         return session
 
-    def find(self, session_id: str | None) -> HttpSession:
+    def find(self, session_id: str | None, name: str | None) -> HttpSession:
         if session_id is None:
             raise Refusal(400, "The Mcp-Session-Id header is missing. Send initialize first.")
-        if (session := self._sessions.get(session_id)) is None:
-            raise Refusal(404, "That session has ended. Send initialize again.")
+        if (session := self._sessions.get(session_id)) is None or session.client.name != name:
+            raise Refusal(404, "That session has ended, or is on another gateway. Send initialize again.")
         session.last_used = time.monotonic()
         return session
 
@@ -59,6 +59,9 @@ class HttpSessions:
         del self._sessions[session.id]
         session.client.close(reason)
         session.standing.end()
+
+    def clients(self) -> list[Client]:
+        return [session.client for session in self._sessions.values()]
 
     def close_idle(self) -> None:
         now = time.monotonic()

@@ -8,83 +8,36 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 from trunkline.events.failure import FAILURE_KEY
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
-from trunkline.hub.booking import Terms
 from trunkline.hub.call import Call
 from trunkline.hub.connection import ORPHANED, Respond, Withdraw, refusal
-from trunkline.hub.context.toolbox import Toolbox, Wish
-from trunkline.hub.delivery import Delivery, Errand
-from trunkline.hub.library import Library
 from trunkline.hub.outcome import INVALID, NOT_FOUND, Outcome, text_result
 from trunkline.hub.roster import Member
-from trunkline.hub.verdict import Reach
 from trunkline.wire import codec, rpc
 from trunkline_mcp import protocol
-from trunkline_mcp.front import eras, keys, questions, seals
+from trunkline_mcp.front import eras, keys, questions
 from trunkline_mcp.front.asked import Asked, nothing_to_stop
+
+if TYPE_CHECKING:
+    from trunkline_mcp.front.relays import Relays
 
 _PARKED_SEC = 600
 _PERMISSION_SEC = 3600
 
 
-class Relays:
-    """Starts one client's relays, and keeps those that are parked."""
-
-    def __init__(self, toolbox: Toolbox, library: Library) -> None:
-        self.library = library
-        self.seals = seals.Seals()
-        self.parked: dict[str, Relay] = {}
-        self._toolbox = toolbox
-
-    def call_tool(self, asked: Asked, call_id: str, wish: Wish) -> None:
-        if opened := self._open(asked):
-            params, reach = opened
-            if wish.is_indirect:
-                params |= {"name": wish.name, "arguments": wish.arguments}
-            terms = Terms(keys.key_of(asked.params), reach)
-            call = self._toolbox.hub.new_call(call_id, params, asked.asker, terms)
-            relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
-            if wish.max_chars or wish.is_indirect:
-                relay.bound = partial(self._toolbox.bound, wish)
-            relay.stop = asked.stop = call.cancel
-            call.start(relay)
-
-    def forward(self, asked: Asked, call_id: str, member: Member, **changes: object) -> None:
-        if opened := self._open(asked):
-            params, reach = opened
-            relay = Relay(self, asked, call_id, member, None)
-            errand = Errand(call_id, member, asked.method, params | changes, asked.asker, reach=reach)
-            delivery = Delivery(errand, relay, relay.finished)
-            relay.stop = asked.stop = delivery.cancel
-            delivery.start()
-
-    def close(self, reason: str) -> None:
-        for relay in list(self.parked.values()):
-            relay.expire(reason)
-
-    def _open(self, asked: Asked) -> tuple[Json, Reach] | None:
-        """The parameters for the server, and how far earlier rounds got. None if it resumed a parked call."""
-        params = asked.forwarded()
-        if not asked.is_modern or "requestState" not in params:
-            return params, Reach.SENT if "inputResponses" in params else Reach.UNSENT
-        contents = self.seals.open(state := params.pop("requestState"), asked.method, asked.params)
-        if "parked" not in contents:
-            # A yes covers one run, so a round that is sent again has to pass the gate again.
-            return params | contents, Reach.HEARD if self.seals.spend(state) else Reach.SENT
-        if (relay := self.parked.get(contents["parked"])) is None:
-            raise seals.stale("belongs to a call that has ended")
-        relay.resume(asked)
-        return None
-
-
 class Relay:
     stop: Callable[[str], None]
+    permission: object = None
+    """The user's answer, if another replica asked for it."""
     bound: Callable[[Outcome], Outcome] | None = None
 
-    def __init__(self, relays: Relays, asked: Asked, call_id: str, member: Member | None, call: Call | None):
+    def __init__(
+        self, relays: "Relays", asked: Asked, call_id: str, member: Member | None, call: Call | None
+    ):
         self._relays = relays
         self._asked = asked
         self._id = call_id
@@ -119,7 +72,9 @@ class Relay:
                 self._giving_up.cancel()
             call.settle(questions.choice_in(response, options))
 
-        if withdraw := self.asked(question, settle):  # A client on HTTP may have left without a word.
+        if self.permission is not None:
+            settle({"result": self.permission})
+        elif withdraw := self.asked(question, settle):  # A client on HTTP may have left without a word.
             self._giving_up = asyncio.get_running_loop().call_later(_PERMISSION_SEC, withdraw)
 
     def asked(self, question: Json, respond: Respond) -> Withdraw | None:
@@ -143,13 +98,12 @@ class Relay:
         else:
             self._deliver(ending)
 
-    def resume(self, asked: Asked) -> None:
+    def resume(self, asked: Asked, responses: object) -> None:
         self._unpark()
         self._asked, asked.stop = asked, self.stop
         if self._held:
             self._deliver(self._held)
             return
-        responses = asked.params.get("inputResponses")
         for key, result in responses.items() if isinstance(responses, dict) else ():
             if isinstance(result, dict) and (question := self._waiting.pop(key, None)):
                 question[1]({"result": result})
@@ -176,7 +130,9 @@ class Relay:
         loop = asyncio.get_running_loop()
         self._parked = loop.call_later(_PARKED_SEC, self.expire, "the client never answered its question")
         requests = {key: question for key, (question, _) in self._waiting.items()}
-        self._need_input({"inputRequests": requests}, {"parked": self._id})
+        is_unsent = self._call is not None and self._call.awaits_user
+        place = {"parked": self._id, "home": self._relays.id, "awaitsPermission": is_unsent}
+        self._need_input({"inputRequests": requests}, place)
 
     def _unpark(self) -> None:
         if self._parked:
@@ -185,8 +141,7 @@ class Relay:
         self._relays.parked.pop(self._id, None)
 
     def _need_input(self, result: Json, contents: Json) -> None:
-        state = self._relays.seals.seal(contents, self._asked.method, self._asked.params)
-        self._asked.reply(result | {"resultType": "input_required", "requestState": state})
+        self._relays.need_input(self._asked, result, contents)
 
     def _deliver(self, ending: Outcome) -> None:
         if self._member:

@@ -4,29 +4,27 @@ import base64
 import hashlib
 import hmac
 import json
-import secrets
 import time
-from collections import OrderedDict
 
 from trunkline.events.record import Json
+from trunkline.store.coordination import Coordination
+from trunkline.store.errors import StoreError
 from trunkline.wire import codec, rpc
 
 LIFETIME_SEC = 3600
 
 
 class Seals:
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes(32)
-        self._spent: OrderedDict[str, float] = OrderedDict()
+    def __init__(self, coordination: Coordination, client: str | None) -> None:
+        self._coordination = coordination
+        self._client = client
 
-    def spend(self, state: str) -> bool:
-        """Whether this is the first use of a state that `open` has taken."""
-        signature, now = state.rpartition(".")[2], time.time()
-        while self._spent and next(iter(self._spent.values())) < now - LIFETIME_SEC:
-            self._spent.popitem(last=False)
-        is_first = signature not in self._spent
-        self._spent.setdefault(signature, now)
-        return is_first
+    async def spend(self, state: str) -> bool:
+        """Whether this is surely the first use of a state that `open` has taken."""
+        try:
+            return await self._coordination.spend(state.rpartition(".")[2], LIFETIME_SEC)
+        except StoreError:
+            return False
 
     def seal(self, contents: Json, method: str, params: Json) -> str:
         body = base64.urlsafe_b64encode(codec.encode([time.time() + LIFETIME_SEC, contents]))
@@ -42,8 +40,9 @@ class Seals:
         return dict(contents)
 
     def _signature(self, body: bytes, method: str, params: Json) -> str:
-        request = [method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
-        return hmac.new(self._key, body + codec.encode(request, sort_keys=True), hashlib.sha256).hexdigest()
+        request = [self._client, method, params.get("name"), params.get("uri"), params.get("arguments") or {}]
+        key = self._coordination.signing_key
+        return hmac.new(key, body + codec.encode(request, sort_keys=True), hashlib.sha256).hexdigest()
 
 
 def stale(why: str) -> rpc.RpcError:

@@ -19,7 +19,8 @@ from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, instructions
 from trunkline_mcp.front.asked import Asked
 from trunkline_mcp.front.feeds import Feed, Feeds
-from trunkline_mcp.front.relay import Relays
+from trunkline_mcp.front.relays import Relays, first_round
+from trunkline_mcp.front.seals import Seals
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,13 @@ _Handler = Callable[[Asked], Coroutine[Any, Any, None]]
 
 
 class Service:
-    def __init__(self, toolbox: Toolbox) -> None:
+    def __init__(self, toolbox: Toolbox, seals: Seals) -> None:
         hub = self.hub = toolbox.hub
         self._toolbox = toolbox
         self.standing: Feed | None = None
         """A legacy client's one feed."""
         self._library = Library(hub)
-        self._relays = Relays(toolbox, self._library)
+        self._relays = Relays(toolbox, self._library, seals)
         self._feeds: Feeds | None = None
         self._remembered: dict[Server, int] = {}
         self._known = hub.context, hub.roster
@@ -59,8 +60,9 @@ class Service:
         handler = (self._modern if asked.is_modern else self._legacy).get(asked.method)
         if handler is None:
             raise rpc.no_such_method(asked.request)
-        if asked.method == "tools/call" and self._is_plain_call(asked):  # The usual case needs no task.
-            self._relays.call_tool(asked, next(self._call_ids), self._understand(asked))
+        # The usual case needs no task.
+        if asked.method == "tools/call" and self._is_plain_call(asked) and (opened := first_round(asked)):
+            self._relays.call_tool(asked, next(self._call_ids), self._understand(asked), opened)
             return
         self._tasks.add(task := asyncio.create_task(self._run(handler, asked)))
         task.add_done_callback(self._tasks.discard)
@@ -135,8 +137,8 @@ class Service:
         wish = self._understand(asked)
         if wish.refusal or self._toolbox.owns(wish.name):
             asked.reply((wish.refusal or await self._toolbox.answer(wish.name, wish.arguments)).result)
-        else:
-            self._relays.call_tool(asked, next(self._call_ids), wish)
+        elif opened := await self._relays.open(asked):
+            self._relays.call_tool(asked, next(self._call_ids), wish, opened)
 
     def _understand(self, asked: Asked) -> Wish:
         return self._toolbox.understand(asked.params["name"], asked.params.get("arguments") or {})
@@ -146,10 +148,12 @@ class Service:
 
     async def _get_prompt(self, asked: Asked) -> None:
         member, name = await self._find_prompt(asked.text("name"))
-        self._relays.forward(asked, next(self._call_ids), member, name=name)
+        await self._relays.forward(asked, next(self._call_ids), member, name=name)
 
     async def _read_resource(self, asked: Asked) -> None:
-        self._relays.forward(asked, next(self._call_ids), await self._find_resource(asked, asked.text("uri")))
+        await self._relays.forward(
+            asked, next(self._call_ids), await self._find_resource(asked, asked.text("uri"))
+        )
 
     async def _complete(self, asked: Asked) -> None:
         reference: Any = asked.params.get("ref")
@@ -164,7 +168,7 @@ class Service:
                     rpc.INVALID_PARAMS, 'completion/complete needs a "ref" to a prompt or resource'
                 )
         if "completions" in member.server.capabilities:
-            self._relays.forward(asked, next(self._call_ids), member, ref=reference)
+            await self._relays.forward(asked, next(self._call_ids), member, ref=reference)
         else:
             asked.reply({"completion": {"values": []}})
 

@@ -22,7 +22,7 @@ async def serve(gateway: Gateway) -> None:
         try:
             await hung_up.wait()
             with anyio.move_on_after(_GRACE_SEC):
-                while any(it.method != "subscriptions/listen" for it in client.open_requests):
+                while client.is_awaited:
                     await anyio.sleep(0.01)
         finally:
             client.close("the gateway is closing")

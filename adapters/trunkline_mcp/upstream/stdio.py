@@ -97,7 +97,7 @@ class StdioTransport:
         return await asyncio.shield(self._ending)
 
     def last_words(self) -> str:
-        return self.child.last_stderr() or self._last_garbage
+        return "\n".join(filter(None, [self.child.last_stderr(), self._last_garbage]))
 
     async def close(self) -> None:
         self._ending.cancel()

@@ -72,7 +72,12 @@ def main(**_: Any) -> None:
 @main.command()
 @_takes(*_SERVE_FLAGS)
 def serve(**_: Any) -> None:
-    """Read openseek's commands from stdin, and write its events to stdout."""
+    """Read openseek's commands from stdin, and write its events to stdout.
+
+    \b
+    Example:
+      trunkline openseek serve --engine symphony --approval ask
+    """
     from trunkline_openseek.front.connection import serve_stdio
 
     serve_stdio(_all_flags())
@@ -81,14 +86,24 @@ def serve(**_: Any) -> None:
 @main.group()
 @_takes()
 def sessions(**_: Any) -> None:
-    """Read the session logs."""
+    """Read the session logs.
+
+    \b
+    Example:
+      trunkline openseek sessions list
+    """
 
 
 @sessions.command("list")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 @_takes()
 def list_sessions(form: str, **_: Any) -> None:
-    """List the sessions, newest first."""
+    """List the sessions, newest first.
+
+    \b
+    Example:
+      trunkline openseek sessions list --format json
+    """
     from trunkline_openseek.front.stored import print_list
 
     print_list(_all_flags(), as_json=form == "json")
@@ -98,7 +113,12 @@ def list_sessions(form: str, **_: Any) -> None:
 @click.argument("session_id", metavar="ID")
 @_takes()
 def show(session_id: str, **_: Any) -> None:
-    """Print a session's log as one JSON object."""
+    """Print a session's log as one JSON object.
+
+    \b
+    Example:
+      trunkline openseek sessions show work
+    """
     from trunkline_openseek.front.stored import print_session
 
     print_session(_all_flags(), session_id)

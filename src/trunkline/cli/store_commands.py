@@ -13,6 +13,7 @@ _ENGINES_OWN = "Lists only its sessions in this folder, with those that it made 
 
 @click.command()
 @click.option("--session", metavar="ID")
+@click.option("--client", metavar="NAME")
 @click.option("--server", metavar="NAME")
 @click.option("--tool", metavar="NAME", help="The exposed name, or the server's own.")
 @click.option(

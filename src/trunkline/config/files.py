@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
+from trunkline.config.clients import read_client
 from trunkline.config.entries import (
     BudgetEntry,
     EngineConfig,
@@ -19,7 +20,7 @@ from trunkline.config.entries import (
 from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
 from trunkline.config.mistakes import keys_of, warn_of_typos
 from trunkline.config.model import Config, ConfigError, DisclosurePolicy
-from trunkline.config.secrets import secrets_written_in
+from trunkline.config.secrets import secrets_in_urls, secrets_written_in
 from trunkline.config.servers import read_server, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
@@ -30,11 +31,13 @@ log = logging.getLogger(__name__)
 _LOOK_ALIKES = ("instructions", "model_instructions_file")  # Codex's own.
 
 
-class _File(Settings):
+class ConfigFile(Settings):
     # Entries are validated one by one, so that a broken one does not take the others down.
     servers: Annotated[dict[str, Any] | None, Field(alias="mcpServers")] = None
     engine: str | None = None
     engines: dict[str, Any] = {}
+    clients: dict[str, Any] = {}
+    store: str | None = None
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
     limits: LimitsEntry | None = None
@@ -60,6 +63,7 @@ def merge_file(config: Config, path: Path) -> None:
             config.servers[name] = server
     for name, entry in file.engines.items():
         config.engines[name] = _read_engine(entry, f"{path}: engine {name!r}")
+    _merge_team(config, file, path)
     config.engine = file.engine or config.engine
     config.rules_by_file.append(file.rules)
     config.max_name_length = file.max_name_length or config.max_name_length
@@ -82,17 +86,34 @@ def merge_file(config: Config, path: Path) -> None:
     config.context = replace(config.context, **{key: it for key, it in context.items() if it is not None})
 
 
-def _validate(path: Path, document: dict[str, Any]) -> _File:
-    warn_of_typos(str(path), document.keys() - {*HOST_KEYS, *_LOOK_ALIKES}, keys_of(_File))
+def _merge_team(config: Config, file: ConfigFile, path: Path) -> None:
+    for name, entry in file.clients.items():
+        client = config.clients[name] = read_client(name, entry, f"{path}: client {name!r}")
+        config.secrets += filter(None, [client.token])
+        for other in config.clients.values():
+            if other is not client and other.token_digest == client.token_digest:
+                raise ConfigError(f"{path}: the clients {other.name!r} and {name!r} have the same token.")
+    if file.store:
+        try:
+            config.store = url = Variables().expand(file.store)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: store: {error}") from None
+        config.secrets += secrets_in_urls([url])
+        if not url.startswith(("postgresql://", "postgres://")):
+            raise ConfigError(f'{path}: "store" must begin with postgresql://. Leave it out for SQLite.')
+
+
+def _validate(path: Path, document: dict[str, Any]) -> ConfigFile:
+    warn_of_typos(str(path), document.keys() - {*HOST_KEYS, *_LOOK_ALIKES}, keys_of(ConfigFile))
     try:
-        return _File.model_validate(document)
+        return ConfigFile.model_validate(document)
     except ValidationError as error:
         misfits = {str(item["loc"][0]) for item in error.errors()}
         is_bad_rule = "rules" in misfits and _resembles_rule(document["rules"])
         if is_bad_rule or "mcpServers" in misfits or not belongs_to_host(path, document):
             raise ConfigError(f"{path}: {describe(error)}. Correct that value.") from None
         log.warning("%s: left to the host, as not in Trunkline's form: %s.", path, describe(error))
-    return _File.model_validate({key: value for key, value in document.items() if key not in misfits})
+    return ConfigFile.model_validate({key: value for key, value in document.items() if key not in misfits})
 
 
 def _resembles_rule(value: Any) -> bool:

@@ -14,7 +14,7 @@ from trunkline.config.model import Config, ConfigError
 log = logging.getLogger(__name__)
 
 _POLL_SEC = 0.25
-_NEED_RESTART = ("limits", "retention")
+_NEED_RESTART = ("limits", "retention", "store")
 
 
 class LiveConfig:

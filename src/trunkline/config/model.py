@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from trunkline.wire.limits import Limits
 
 if TYPE_CHECKING:
+    from trunkline.config.clients import NamedClient
     from trunkline.config.entries import EngineConfig, Rule, ServerEntry
 
 
@@ -46,6 +47,8 @@ class Config:
     engines: dict[str, EngineConfig | ConfigError] = field(default_factory=dict)
     engine: str = "openseek"
     rules_by_file: list[list[Rule]] = field(default_factory=list)
+    clients: dict[str, NamedClient] = field(default_factory=dict)
+    store: str | None = None
     max_name_length: int = 64
     limits: Limits = field(default_factory=Limits)
     secrets: list[str] = field(default_factory=list)

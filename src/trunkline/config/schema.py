@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, SkipJsonSchema
 
+from trunkline.config.clients import ClientEntry
 from trunkline.config.entries import EngineConfig, ServerConfig
-from trunkline.config.files import _File
+from trunkline.config.files import ConfigFile
 from trunkline.config.servers import Sources, Switch
 from trunkline.events.record import Json
 
@@ -23,12 +24,13 @@ class Server(ServerConfig, Switch, Sources):
     outer_hub: SkipJsonSchema[bool] = False
 
 
-class _Document(_File):
+class _Document(ConfigFile):
     """Keys that are not listed are ignored, so that one file can serve a host too."""
 
     schema_address: Annotated[str | None, Field(alias="$schema")] = None
     servers: Annotated[dict[str, Server] | None, Field(alias="mcpServers")] = None
     engines: dict[str, EngineConfig] = {}
+    clients: dict[str, ClientEntry] = {}
 
 
 class _ForEditors(GenerateJsonSchema):

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from trunkline.events.failure import Failure, FailureKind
 from trunkline.events.record import Json
 from trunkline.hub import outcome
+from trunkline.hub.admission import Admission, Refusal
 from trunkline.hub.outcome import Outcome
 from trunkline.hub.roster import Route, digest_of
 from trunkline.hub.verdict import Reach, judge
 from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
-from trunkline.store.ledger import Ending, Entry, Ledger, Recorded
+from trunkline.store.ledger import Ending, Entry, Ledger, Recorded, unsent
 
-_POLL_SEC = 0.025
+_FIRST_POLL_SEC = 0.01
+_LONGEST_POLL_SEC = 0.25
 _WAIT_WITHOUT_ROUTE_SEC = 300
 _OTHER_CALL = "This idempotency key was used for a call with another tool or other arguments. Use a new key."
 
@@ -25,6 +27,8 @@ class Books:
 
     ledger: Ledger
     session: str | None = None
+    client: str | None = None
+    admission: Admission | None = None
     doubts: dict[str | None, Failure] = field(default_factory=dict)
     """By digest, a session's calls that may have run, and have not been seen to run since."""
 
@@ -54,9 +58,20 @@ class Booking:
         digest = digest_of([name, _by_value(arguments)]) if terms.key or books.session else None
         is_next_round = terms.earlier_rounds is not Reach.UNSENT
         self._entry = Entry(
-            call_id, books.session, name, server, tool, arguments, digest, terms.key, is_next_round
+            call_id,
+            books.session,
+            name,
+            server,
+            tool,
+            arguments,
+            digest,
+            terms.key,
+            is_next_round,
+            books.client,
         )
         self._books = books
+        self._is_first_round = terms.earlier_rounds is not Reach.HEARD
+        self._pause_sec = _FIRST_POLL_SEC
         # A call with a key may have run before, whatever becomes of this request.
         self._reach = max(terms.earlier_rounds, Reach.SENT) if terms.key else terms.earlier_rounds
         self._patience_sec = route.member.config.max_call_sec if route else _WAIT_WITHOUT_ROUTE_SEC
@@ -71,7 +86,21 @@ class Booking:
         self._ask(self._books.ledger.recall, go_on, instead)
 
     def write_ahead(self, go_on: Callable[[], None], instead: Callable[[Outcome], None]) -> None:
-        self._ask(self._books.ledger.begin, go_on, instead)
+        def hear(refusal: Refusal | None) -> None:
+            if self._is_over:
+                return
+            if refusal:
+                instead(self._failed(*refusal))
+            else:
+                self._ask(self._books.ledger.begin, go_on, instead)
+
+        if self._books.admission and self._is_first_round:
+            self._books.admission.ask(self._entry.client, hear)
+        else:
+            hear(None)
+
+    def may_send(self) -> bool:
+        return self._books.ledger.may_send(self._entry)
 
     def abandon(self, reason: str) -> Outcome:
         self._is_over = True
@@ -91,8 +120,9 @@ class Booking:
     ) -> None:
         def hear(holder: Recorded | StoreError | None) -> None:
             if self._is_over:
-                return
-            if holder is None:
+                if self._entry.receipt:  # It was given up while the ledger was writing.
+                    self._books.ledger.end(self._entry, unsent(self._entry, "cancelled", "it was given up"))
+            elif holder is None:
                 go_on()
             elif isinstance(holder, StoreError):
                 instead(self._failed("store_unavailable", str(holder)))
@@ -103,10 +133,9 @@ class Booking:
             elif self._patience_sec <= 0:
                 instead(self._failed("timeout", f"the call {holder.entry.id} with this key is still running"))
             else:  # It may be in another process, so there is nothing to await.
-                self._patience_sec -= _POLL_SEC
-                self._poll = asyncio.get_running_loop().call_later(
-                    _POLL_SEC, self._ask, question, go_on, instead
-                )
+                pause, self._pause_sec = self._pause_sec, min(self._pause_sec * 2, _LONGEST_POLL_SEC)
+                self._patience_sec -= pause
+                self._poll = asyncio.get_running_loop().call_later(pause, self._ask, question, go_on, instead)
 
         question(self._entry, hear)
 

@@ -124,6 +124,7 @@ class Call:
         errand = Errand(
             self.id, route.member, "tools/call", params, self._asker, route, self._terms.earlier_rounds
         )
+        errand.may_send = self._booking.may_send
         self._delivery = Delivery(errand, self._caller, self._finish_on_record)
         self._delivery.start()
 

@@ -34,6 +34,7 @@ class Errand:
     route: Route | None = None
     reach: Reach = Reach.UNSENT
     """How far its earlier rounds got, where the client makes the rounds."""
+    may_send: Callable[[], bool] | None = None
 
 
 class Delivery:
@@ -126,6 +127,8 @@ class Delivery:
         errand = self._errand
         if (connection := self._server.connection) is None:
             self._server.waiting_calls[self._send] = None
+        elif errand.may_send and not errand.may_send():
+            self._fail("store_unavailable", "this gateway was out of touch with the store for too long")
         elif self._resent and not self._still_repeatable():
             last = self._resent.pop()
             self._fail(last.kind, last.detail)

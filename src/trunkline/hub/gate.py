@@ -31,13 +31,14 @@ def denied(settlement: Settlement) -> GateOutcome:
 
 
 class Gate:
-    def __init__(self, grants: Grants, project: Path, *, asks: bool) -> None:
+    def __init__(self, grants: Grants, project: Path, *, asks: bool, client: str | None = None) -> None:
         """`asks` is whether a call that no rule covers needs permission."""
         self.mode: Mode = "ask"
         self._asks = asks
         self.rules_by_file: Sequence[Sequence[Rule]] = ()
         self._grants = grants
         self._project = project
+        self._client = client
 
     def rule_for(self, server: str, tool: str) -> Action | None:
         """Each file answers with its first matching rule, and the strictest answer wins."""
@@ -99,5 +100,6 @@ class Gate:
             member.server.target.identity,
             member.name,
             route.definition | {"name": route.tool},
+            *filter(None, [self._client]),
         ]
         return Grant(digest_of(covered), project, member.name, route.tool)

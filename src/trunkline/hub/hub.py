@@ -91,6 +91,18 @@ class Hub:
         self._own.append(member := Member(name, config, self._pool.adopt(config, connection, self.refresh)))
         self.members.append(member)
 
+    def visible_members(self) -> list[Member]:
+        """A named client that may use none of a server's tools gets nothing else of it either."""
+        if self._offer.client is None:
+            return self.members
+        in_use = {route.member.name for route in self.roster.usable.values()}
+        return [
+            it
+            for it in self.members
+            if it.name in in_use
+            or not (it.server.listing.tools or self.gate.rule_for(it.name, "*") == "deny")
+        ]
+
     async def take_baseline(self) -> None:
         """Give starting servers a few seconds. What arrives later is a delta."""
         with anyio.move_on_after(_PATIENCE_SEC):

@@ -44,7 +44,9 @@ class Library:
         """One list, from all the servers that are ready. One that fails costs only its own items."""
         capability, _, id_key = LISTS[method]
         members = [
-            it for it in self._hub.members if it.server.connection and capability in it.server.capabilities
+            it
+            for it in self._hub.visible_members()
+            if it.server.connection and capability in it.server.capabilities
         ]
         lists = await asyncio.gather(*(_read_list(member, method) for member in members))
         found = [(member, item) for member, items in zip(members, lists, strict=True) for item in items]
@@ -62,7 +64,9 @@ class Library:
 
     async def find_resource(self, uri: str) -> Member | None:
         """URIs are never rewritten, since results and texts refer to them."""
-        holders = [member for member in self._hub.members if "resources" in member.server.capabilities]
+        holders = [
+            member for member in self._hub.visible_members() if "resources" in member.server.capabilities
+        ]
         linker = self._links.get(uri)
         if len(holders) < 2 and (linker is None or not holders or linker is holders[0]):
             return linker or next(iter(holders), None)

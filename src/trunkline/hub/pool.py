@@ -33,6 +33,8 @@ class Offer:
     project: Path
     roots: Roots | None = None
     capabilities: Json = field(default_factory=dict)
+    client: str | None = None
+    """Its name in the config's `clients`."""
 
 
 def remote_of(name: str, config: ServerConfig, limits: Limits) -> Remote | None:

@@ -37,6 +37,8 @@ class SessionState(Record):
     chosen: dict[str, str | bool] = Field(default_factory=dict)
     engine_options: list[Option] | None = None
     engine_memory: Json = Field(default_factory=dict)
+    client: str | None = None
+    """The named client that began it."""
     window_tokens: int | None = None
     instructions: dict[str, InstructionDelivery] = Field(default_factory=dict)
     """How the model was given each."""

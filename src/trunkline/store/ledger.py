@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from trunkline.events.failure import Delivered, Failure, GateOutcome
+from trunkline.events.failure import Delivered, Failure, FailureKind, GateOutcome
 from trunkline.events.record import Json, Record
 from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
@@ -35,6 +35,7 @@ class Entry:
     key: str | None = None
     is_next_round: bool = False
     """It answers an `input_required`, and so may take over the key from the round that asked."""
+    client: str | None = None
     receipt: Any = None
     """The ledger's own handle, from `begin`."""
 
@@ -51,6 +52,10 @@ class Ending:
     @property
     def standing(self) -> Standing:
         return "in_doubt" if self.failure and self.failure.leaves_doubt else self.status
+
+    @property
+    def releases_key(self) -> bool:
+        return self.failure is not None and self.failure.safe_to_retry
 
 
 class Finding(Record):
@@ -85,6 +90,7 @@ class Recorded:
         entry, ending = self.entry, self.ending or Ending("ok")
         line = {
             "callId": entry.id,
+            "client": entry.client,
             "session": entry.session,
             "name": entry.name,
             "server": entry.server,
@@ -110,6 +116,7 @@ class Query:
     verdict: Delivered | None = None
     since: float | None = None
     until: float | None = None
+    client: str | None = None
     call_id: str | None = None
     standing: Standing | None = None
     has_finding: bool | None = None
@@ -135,6 +142,9 @@ class Ledger(Protocol):
     def begin(self, entry: Entry, then: Holder) -> None:
         """Record the call and take its key, unless another call holds it. Only None lets it be sent."""
 
+    def may_send(self, entry: Entry) -> bool:
+        """Asked before each attempt. False if other gateways may have given the call up for dead."""
+
     def end(self, entry: Entry, ending: Ending) -> None:
         """Also records a call that never began. A failure that is safe to retry releases the key."""
 
@@ -147,15 +157,32 @@ class Ledger(Protocol):
     def set_finding(self, call: Recorded, finding: Finding | None) -> None:
         """Raises StoreError."""
 
+    def is_ready(self) -> bool:
+        """Whether a call would be taken now."""
+
+    async def settle(self) -> None:
+        """Before `close`: wait briefly for what is still being written."""
+
+    def close(self) -> None: ...
+
 
 def died(entry: Entry) -> Ending:
+    return _failed(entry, "gateway_died", "unknown", "the gateway ended while the call was under way")
+
+
+def unsent(entry: Entry, kind: FailureKind, detail: str) -> Ending:
+    """For a call that was recorded, and then never sent. An earlier round of it may have been."""
+    return _failed(entry, kind, "unknown" if entry.is_next_round else "no", detail)
+
+
+def _failed(entry: Entry, kind: FailureKind, delivered: Delivered, detail: str) -> Ending:
     failure = Failure(
-        kind="gateway_died",
-        delivered="unknown",
-        safe_to_retry=False,
+        kind=kind,
+        delivered=delivered,
+        safe_to_retry=delivered == "no",
         server=entry.server,
         tool=entry.tool,
         call_id=entry.id,
-        detail="the gateway ended while the call was under way",
+        detail=detail,
     )
     return Ending("failed", failure=failure)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import OrderedDict
+from typing import Protocol
 
 from trunkline.store.database import Database, storable
 from trunkline.store.errors import StoreError
@@ -16,11 +17,33 @@ Parts = dict[str, str]
 _MOST_HELD_CHARS = 32 * 1024 * 1024
 
 
+class ResultTable(Protocol):
+    """Raises StoreError."""
+
+    def put(self, owner: str, ref: str, expires: float, parts: bytes) -> None: ...
+
+    def get(self, owner: str, ref: str) -> tuple[float, bytes] | None: ...
+
+
+class SqliteResults:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, owner: str, ref: str, expires: float, parts: bytes) -> None:
+        self._database.write(
+            "INSERT INTO results VALUES (?, ?, ?, ?)", (ref, storable(owner), expires, parts)
+        )
+
+    def get(self, owner: str, ref: str) -> tuple[float, bytes] | None:
+        sql = "SELECT expires, parts FROM results WHERE ref = ? AND owner = ?"
+        return next(iter(self._database.read(sql, (storable(ref), storable(owner)))), None)
+
+
 class KeptResults:
     """The latest are held in memory as they came. In the store, secrets are masked and offsets unchanged."""
 
-    def __init__(self, database: Database, lifetime_sec: float) -> None:
-        self._database = database
+    def __init__(self, table: ResultTable, lifetime_sec: float) -> None:
+        self._table = table
         self._lifetime_sec = lifetime_sec
         self._held: OrderedDict[tuple[str, str], tuple[float, Parts]] = OrderedDict()
         self._held_chars = 0
@@ -30,19 +53,19 @@ class KeptResults:
         self._hold((owner, ref), expires, parts)
         masked = codec.encode({name: REDACTOR.masked(text) for name, text in parts.items()})
         try:
-            self._database.write(
-                "INSERT INTO results VALUES (?, ?, ?, ?)", (ref, storable(owner), expires, masked)
-            )
+            self._table.put(owner, ref, expires, masked)
         except StoreError as error:
             log.warning("a long result is kept only in memory: %s", error)
 
     def get(self, owner: str, ref: str) -> Parts | None:
         """None if it has expired, or is another's. Raises StoreError."""
         if (key := (owner, ref)) not in self._held:
-            sql = "SELECT expires, parts FROM results WHERE ref = ? AND owner = ?"
-            if not (rows := self._database.read(sql, (storable(ref), storable(owner)))):
+            if (row := self._table.get(owner, ref)) is None:
                 return None
-            self._hold(key, rows[0][0], self._database.decode(rows[0][1]))
+            try:
+                self._hold(key, row[0], codec.decode(row[1], 2))
+            except codec.Malformed:
+                raise StoreError("The stored result is damaged.") from None
         self._held.move_to_end(key)
         expires, parts = self._held[key]
         return parts if expires > time.time() else None

@@ -31,6 +31,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX results_by_owner ON results (owner)",
         """CREATE TABLE roster_changes (
             seq INTEGER PRIMARY KEY, source TEXT NOT NULL, moment REAL NOT NULL, difference BLOB NOT NULL)""",
+        "ALTER TABLE calls ADD COLUMN client TEXT",
         "ALTER TABLE calls ADD COLUMN standing TEXT",
         "ALTER TABLE calls ADD COLUMN finding BLOB",
         """UPDATE calls SET standing = CASE

@@ -23,14 +23,14 @@ class Shelf:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, heading: Heading, history: list[ev.Event]) -> Journal:
+    def create(self, heading: Heading, history: list[ev.Event], client: str | None = None) -> Journal:
         if (ownership := self._try(f"session:{heading.id}")) is None:
             raise SessionBusy(heading.id)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(ownership.release)
             if self.find(heading.id):
                 raise SessionBusy(heading.id)
-            journal = Journal(self._database, ownership, heading, SessionState())
+            journal = Journal(self._database, ownership, heading, SessionState(client=client))
             journal.store_now(history)
             on_failure.pop_all()
         return journal
@@ -85,6 +85,11 @@ class Shelf:
     def find(self, session_id: str) -> Heading | None:
         rows = self._database.read(f"SELECT {_HEADING} FROM sessions WHERE id = ?", (storable(session_id),))
         return Heading(*rows[0]) if rows else None
+
+    def client_of(self, session_id: str) -> str | None:
+        rows = self._database.read("SELECT state FROM sessions WHERE id = ?", (storable(session_id),))
+        with self._validating():
+            return SessionState.from_wire(self._database.decode(rows[0][0])).client if rows else None
 
     def whole_id(self, start: str) -> str:
         """The id of the one session that begins so, or else `start`."""

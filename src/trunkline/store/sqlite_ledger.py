@@ -5,7 +5,7 @@ every reader sees that its lock is free.
 """
 
 import asyncio
-import hashlib
+import contextlib
 import logging
 import secrets
 import time
@@ -14,20 +14,20 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from trunkline.events.failure import Failure, GateOutcome
-from trunkline.events.record import Json
-from trunkline.store.database import RETRY_SEC, Database, storable
+from trunkline.store import rows
+from trunkline.store.database import RETRY_SEC, Database
 from trunkline.store.errors import StoreError
-from trunkline.store.ledger import Ending, Entry, Finding, Holder, Query, Recorded, Timing, died
+from trunkline.store.ledger import Ending, Entry, Finding, Holder, Query, Recorded, Timing
 from trunkline.store.locks import Lock
 from trunkline.store.redaction import REDACTOR
-from trunkline.wire import codec
+from trunkline.store.schema import APPLICATION_ID
 
 log = logging.getLogger(__name__)
 
-_MOST_KEPT_BYTES = 64 * 1024
 _PAGE = 64
-_COLUMNS = "seq, gateway, id, session, name, server, tool, digest, started, ended, arguments, finding"
+_COLUMNS = ", ".join(rows.COLUMNS)
+_INSERT = """INSERT INTO calls (gateway, id, client, session, name, server, tool, digest, started, arguments)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
 
 class SqliteLedger:
@@ -37,6 +37,7 @@ class SqliteLedger:
         self._gateway = ""
         self._life: Lock | None = None
         self._generation = database.generation
+        self._has_refused = False
         self._retry: asyncio.TimerHandle | None = None
         self._unwritten: deque[tuple[Entry, Ending, float]] = deque()
         """Endings that the store did not take. No call begins until they are written."""
@@ -61,7 +62,7 @@ class SqliteLedger:
             else:
                 holder = self._begin_durably(entry)
         except StoreError as error:
-            holder = error
+            holder, self._has_refused = error, True
         then(holder)
 
     def end(self, entry: Entry, ending: Ending) -> None:
@@ -75,28 +76,32 @@ class SqliteLedger:
                 log.warning("the end of call %s is not recorded yet: %s", entry.id, error)
                 self._retry_later()
 
+    def may_send(self, entry: Entry) -> bool:
+        return True  # Only the end of this process frees its lock.
+
+    def is_ready(self) -> bool:
+        try:
+            self._database.verify()
+            self._catch_up()
+            self._database.open()
+        except StoreError:
+            return False
+        return not self._has_refused or self._takes_writes()
+
     def calls(self, query: Query) -> Iterator[Recorded]:
         tests = {
-            "session = ?": query.session,
-            "server = ?": query.server,
             "? IN (name, tool)": query.tool,
             "(delivered = ? OR ended IS NULL)": query.verdict,
-            "started >= ?": query.since,
-            "started <= ?": query.until,
-            "id = ?": query.call_id,
             "(standing = ? OR ended IS NULL)": query.standing,
-            "(finding IS NOT NULL) = ?": query.has_finding,
         }
-        used = {
-            test: storable(it) if isinstance(it, str) else it for test, it in tests.items() if it is not None
-        }
+        used = rows.filters(query, tests)
         sql = (
             f"SELECT {_COLUMNS}, ending FROM calls WHERE {' AND '.join([*used, 'seq < ?'])} ORDER BY seq DESC"
         )
         before = query.before or 2**63 - 1
-        while rows := self._database.read(f"{sql} LIMIT {_PAGE}", [*used.values(), before]):
-            before = rows[-1][0]
-            for call in map(self._recorded, rows):
+        while page := self._database.read(f"{sql} LIMIT {_PAGE}", [*used.values(), before]):
+            before = page[-1][0]
+            for call in map(self._recorded, page):
                 failure = call.ending and call.ending.failure
                 verdict = failure.delivered if failure else None
                 if query.verdict in (None, verdict) and query.standing in (None, call.standing):
@@ -116,6 +121,9 @@ class SqliteLedger:
             values = (stored, call.place, call.entry.id)
             self._database.write("UPDATE calls SET finding = ? WHERE seq = ? AND id = ?", values)
 
+    async def settle(self) -> None:
+        pass
+
     def close(self) -> None:
         if self._retry:
             self._retry.cancel()
@@ -125,6 +133,12 @@ class SqliteLedger:
             log.warning("%d finished calls will read as gateway_died: %s", len(self._unwritten), error)
         if self._life:
             self._life.release()
+
+    def _takes_writes(self) -> bool:
+        with contextlib.suppress(StoreError):
+            self._database.write(f"PRAGMA application_id = {APPLICATION_ID}")  # It changes nothing.
+            self._has_refused = False
+        return not self._has_refused
 
     def _retry_later(self) -> None:
         def retry() -> None:
@@ -152,7 +166,7 @@ class SqliteLedger:
                 return holder
             receipt = self._insert(entry)
             if entry.key is not None:
-                values = (_hashed(entry.key), receipt[1], time.time() + self._key_lifetime_sec)
+                values = (rows.key_of(entry), receipt[1], time.time() + self._key_lifetime_sec)
                 self._database.write("REPLACE INTO keys VALUES (?, ?, ?, NULL)", values)
         entry.receipt = receipt
         return None
@@ -164,22 +178,11 @@ class SqliteLedger:
             self._gateway, self._generation = secrets.token_hex(8), self._database.generation
             with self._database.explaining():
                 self._life = self._database.locks.take(f"gateway:{self._gateway}")
-        arguments = REDACTOR.encode(entry.arguments)
-        return self._generation, self._database.write(
-            "INSERT INTO calls (id, gateway, session, name, server, tool, digest, started, arguments)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (
-                *(entry.id, self._gateway, entry.session),
-                *(entry.name, storable(entry.server), storable(entry.tool), entry.digest, time.time()),
-                arguments if len(arguments) <= _MOST_KEPT_BYTES else None,
-            ),
-        ).lastrowid
+        facts = (self._gateway, *rows.facts_of(entry).values())
+        return self._generation, self._database.write(_INSERT, facts).lastrowid
 
     def _write_ending(self, entry: Entry, ending: Ending, moment: float) -> None:
-        whole = _encode(ending)
-        kept = whole
-        if len(whole) > _MOST_KEPT_BYTES:
-            kept = _encode(Ending(ending.status, failure=ending.failure, gate=ending.gate))
+        whole, kept = rows.encode_ending(ending)
         delivered = ending.failure.delivered if ending.failure else None
         # A row's number can be used again once it is pruned, so the id is checked too.
         update = (
@@ -193,7 +196,7 @@ class SqliteLedger:
         with self._database.transaction():
             seq = seq or self._insert(entry)[1]
             self._database.write(update, (moment, delivered, ending.standing, kept, seq, entry.id))
-            if ending.failure and ending.failure.safe_to_retry:
+            if ending.releases_key:
                 self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
             else:
                 values = (whole, moment + self._key_lifetime_sec, seq)
@@ -201,13 +204,12 @@ class SqliteLedger:
 
     def _holder(self, entry: Entry) -> Recorded | None:
         sql = f"SELECT expires, {_COLUMNS}, keys.ending FROM keys JOIN calls ON seq = call WHERE key = ?"
-        look = partial(self._database.read, sql, (_hashed(entry.key or ""),))
-        rows = look()
-        if not rows:
+        look = partial(self._database.read, sql, (rows.key_of(entry),))
+        if not (found := look()):
             return None
-        expires, *row = rows[0]
+        expires, *row = found[0]
         holder = self._recorded(row)
-        if row[-1] is None and holder.ending and look() != rows:
+        if row[-1] is None and holder.ending and look() != found:
             return self._holder(entry)  # It ended just now, and the key has its whole outcome.
         if holder.ending is None:
             return holder
@@ -223,49 +225,12 @@ class SqliteLedger:
             return gateway == self._gateway or self._database.locks.is_held(f"gateway:{gateway}")
 
     def _recorded(self, row: Any) -> Recorded:
-        seq, gateway, call_id, session, name, server, tool, digest, started, ended, *blobs = row
-        arguments, found, stored = blobs
-        finding = found and Finding.from_wire(self._database.decode(found))
-        entry = Entry(
-            call_id, session, name, server, tool, arguments and self._database.decode(arguments), digest
-        )
-        if stored is None and not self._is_alive(gateway):
+        seq, gateway, call_id, *_, stored = row
+        if has_died := stored is None and not self._is_alive(gateway):
             # It may have ended, and its gateway left, since the row was read.
-            again = self._database.read(
-                "SELECT ended, ending FROM calls WHERE seq = ? AND id = ?", (seq, call_id)
-            )
-            ended, stored = again[0] if again else (None, None)
-            if stored is None:
-                return Recorded(entry, started, None, died(entry), seq, finding)
-        return Recorded(entry, started, ended, stored and self._decode(stored), seq, finding)
-
-    def _decode(self, stored: bytes) -> Ending:
-        wire = self._database.decode(stored)
+            sql = f"SELECT {_COLUMNS}, ending FROM calls WHERE seq = ? AND id = ?"
+            row = next(iter(self._database.read(sql, (seq, call_id))), row)
         try:
-            failure = Failure.from_wire(wire["failure"]) if "failure" in wire else None
-            gate = GateOutcome.from_wire(wire["gate"]) if "gate" in wire else None
-            return Ending(
-                wire["status"], wire.get("result"), wire.get("error"), failure, gate, "redacted" in wire
-            )
-        except (KeyError, TypeError, ValueError):
+            return rows.recorded(row, has_died=has_died)
+        except rows.Damaged:
             raise self._database.damaged() from None
-
-
-def _encode(ending: Ending) -> bytes:
-    wire: Json = {"status": ending.status}
-    if gate := ending.gate:
-        wire["gate"] = {"disposition": gate.disposition, "origin": gate.origin, "settlement": gate.settlement}
-    if ending.failure:
-        wire["failure"] = REDACTOR.value(ending.failure).to_wire()
-    said = {key: it for key, it in (("result", ending.result), ("error", ending.error)) if it is not None}
-    encoded = codec.encode(wire | said)
-    if (
-        REDACTOR.may_be_in(encoded)
-        and (clean := {key: REDACTOR.value(it) for key, it in said.items()}) != said
-    ):
-        return codec.encode(wire | clean | {"redacted": True})
-    return encoded
-
-
-def _hashed(key: str) -> str:
-    return hashlib.sha256(codec.encode(key)).hexdigest()

@@ -9,4 +9,5 @@ class Limits:
     max_nesting: int = 200
     max_queued_prompts: int = 32
     max_sessions: int = 1024
+    drain_sec: float = 10
     session_idle_sec: float = 3600

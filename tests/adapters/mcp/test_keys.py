@@ -7,6 +7,7 @@ import pytest
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, Refused, asking_server, said
 from tests.support.world import server, until
 
+pytestmark = pytest.mark.usefixtures("either_store")
 FILES = {"files": server(env={"API_TOKEN": "hunter2-hunter2"})}
 
 

@@ -28,8 +28,7 @@ def output(*arguments, **options):
 
 def commands_under(command, words=()):
     yield words
-    # Its subcommands are openseek's own, and it has the example for them.
-    if isinstance(command, click.Group) and words != ("openseek",):
+    if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
             yield from commands_under(command.get_command(context, name), (*words, name))

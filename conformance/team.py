@@ -1,0 +1,67 @@
+"""Three gateways, each with a home of its own, on one PostgreSQL and behind a real nginx."""
+
+import asyncio
+import contextlib
+import copy
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tests.support.mcp_clients import Gateway
+from tests.support.postgres import free_port
+from tests.support.world import until
+
+SETTINGS = Path(__file__).parents[1] / "docs/nginx.conf"
+
+
+@contextlib.asynccontextmanager
+async def replicas(world, url, servers, *flags, count=3, **settings):
+    """They start together. Their servers share the project folder, and so one log."""
+
+    def start(number):
+        own = copy.copy(world)
+        own.root = world.root / f"replica-{number}"
+        own.root.mkdir()
+        own.env = world.env | {"TRUNKLINE_HOME": str(own.root / "home")}
+        return Gateway.start(own, "http", servers, *flags, store=url, **settings)
+
+    gateways = await asyncio.gather(*map(start, range(count)))
+    try:
+        yield gateways
+    finally:
+        await asyncio.gather(*(gateway.close() for gateway in gateways))
+
+
+@contextlib.asynccontextmanager
+async def balancer(world, gateways):
+    """Yields something to `connect` to, as to a gateway."""
+    assert shutil.which("nginx"), "Install nginx."
+    (folder := world.root / "nginx").mkdir()
+    port, settings = free_port(), SETTINGS.read_text()
+    for number, real in enumerate([port, *(urlsplit(it.url).port for it in gateways)]):
+        settings = settings.replace(f":{8800 + number};", f":{real};")
+    spools = "".join(
+        f"{it}_temp_path {folder};" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    user = "user root;" if os.geteuid() == 0 else ""
+    (folder / "nginx.conf").write_text(
+        f"daemon off; {user} pid {folder}/pid; events {{}} http {{ access_log off; {spools}\n{settings}\n}}"
+    )
+    with subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"]) as nginx:
+        front = Gateway(world, None, None)
+        front.url = f"http://127.0.0.1:{port}/mcp"
+        try:
+            await until(lambda: _is_listening(port))
+            yield front
+        finally:
+            for client in front.clients:
+                await client.close()
+            nginx.terminate()
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

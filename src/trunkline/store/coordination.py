@@ -1,0 +1,39 @@
+"""What gateways that serve the same clients have to agree on, and its form for one gateway alone."""
+
+import secrets
+import time
+from collections import OrderedDict
+from typing import Protocol
+
+
+class Coordination(Protocol):
+    @property
+    def signing_key(self) -> bytes: ...
+
+    async def spend(self, signature: str, lifetime_sec: float) -> bool:
+        """Whether this is the first use of something signed. Raises StoreError."""
+
+    async def take_turn(self, client: str, per_minute: int) -> bool:
+        """Whether the client may make a call now. A whole minute's may come at once. Raises StoreError."""
+
+
+class Alone:
+    def __init__(self) -> None:
+        self.signing_key = secrets.token_bytes(32)
+        self._spent: OrderedDict[str, float] = OrderedDict()
+        self._paid_until: dict[str, float] = {}
+
+    async def spend(self, signature: str, lifetime_sec: float) -> bool:
+        now = time.time()
+        while self._spent and next(iter(self._spent.values())) < now:
+            self._spent.popitem(last=False)
+        is_first = signature not in self._spent
+        self._spent.setdefault(signature, now + lifetime_sec)
+        return is_first
+
+    async def take_turn(self, client: str, per_minute: int) -> bool:
+        now = time.monotonic()
+        paid_until = max(self._paid_until.get(client, now), now) + 60 / per_minute
+        if is_in_time := paid_until <= now + 60.001:
+            self._paid_until[client] = paid_until
+        return is_in_time

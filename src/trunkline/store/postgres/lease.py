@@ -1,0 +1,98 @@
+"""How replicas tell that one of them has died.
+
+Each renews a lease in the database. Whoever finds one that has lapsed ends it, and marks its open calls as
+in doubt, for good. A replica counts its own lease as over a little earlier, and then sends nothing that it
+recorded under it. So one that was only paused cannot run a call that the others have given up.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+
+import anyio
+
+from trunkline.store.errors import StoreError
+from trunkline.store.postgres.connections import Connections
+
+log = logging.getLogger(__name__)
+
+LEASE_SEC = 10
+_MARGIN_SEC = 2
+_RENEW_SEC = 1
+_SOON_SEC = 0.2
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It counts the time spent suspended.
+
+_UNTIL = f"now() + interval '{LEASE_SEC} s'"
+_FORMAT = "RETURNING (SELECT version FROM trunkline_format)"
+_BEGIN = f"INSERT INTO trunkline_gateways VALUES (%(id)s, {_UNTIL}) {_FORMAT}"
+_RENEW = f"UPDATE trunkline_gateways SET alive_until = {_UNTIL} WHERE id = %(id)s {_FORMAT}"
+# Just after the database has started, nobody has had the chance to renew.
+REAP = f"""
+    WITH lapsed AS (
+        DELETE FROM trunkline_gateways WHERE id IN (
+            SELECT id FROM trunkline_gateways
+            WHERE alive_until < now() AND pg_postmaster_start_time() < now() - interval '{LEASE_SEC / 2} s'
+            FOR UPDATE SKIP LOCKED)
+        RETURNING id),
+    orphans AS (
+        UPDATE trunkline_calls SET standing = 'in_doubt', delivered = 'unknown' WHERE seq IN (
+            SELECT seq FROM trunkline_calls WHERE standing IS NULL AND (
+                gateway IN (SELECT id FROM lapsed) OR gateway NOT IN (SELECT id FROM trunkline_gateways))
+            FOR UPDATE SKIP LOCKED)
+        RETURNING id)
+    UPDATE trunkline_keys SET standing = 'in_doubt' WHERE call IN (SELECT id FROM orphans)"""
+
+
+class Lease:
+    def __init__(self, connections: Connections) -> None:
+        self.id = ""
+        self._connections = connections
+        self._ends = 0.0
+        self._beat = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    @property
+    def is_valid(self) -> bool:
+        return time.clock_gettime(_CLOCK) < self._ends
+
+    async def require(self) -> str:
+        """Its id, after a renewal if one is due. Raises StoreError."""
+        while not self._connections.outage and not self.is_valid:
+            self._hurry.set()
+            await self._beat.wait()
+        if self._connections.outage:
+            raise self._connections.outage
+        return self.id
+
+    async def keep(self) -> None:
+        connections = self._connections
+        while True:
+            self._hurry.clear()
+            try:
+                await self._renew()
+                await connections.run(REAP, is_heartbeat=True)
+                trouble = None
+            except StoreError as error:
+                trouble = error
+            if bool(trouble) != bool(connections.outage):
+                log.warning("%s", trouble or "The PostgreSQL store is back.")
+            connections.outage = trouble
+            beat, self._beat = self._beat, asyncio.Event()
+            beat.set()
+            with anyio.move_on_after(_SOON_SEC if trouble else _RENEW_SEC):
+                await self._hurry.wait()
+
+    async def end(self) -> None:
+        if self.id:
+            self._ends = 0
+            await self._connections.run("DELETE FROM trunkline_gateways WHERE id = %(id)s", {"id": self.id})
+
+    async def _renew(self) -> None:
+        asked, run = time.clock_gettime(_CLOCK), self._connections.run
+        if not (rows := self.id and await run(_RENEW, {"id": self.id}, is_heartbeat=True)):
+            fresh = secrets.token_hex(8)
+            rows = await run(_BEGIN, {"id": fresh}, is_heartbeat=True)
+            self.id = fresh
+        self._connections.check_format(rows[0][0])
+        self._ends = asked + LEASE_SEC - _MARGIN_SEC

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint conformance bench
+.PHONY: demo test lint conformance fuzz bench
 
 demo: .venv/product
 	$(BIN)/trunkline demo
@@ -19,6 +19,11 @@ lint: .venv/dev
 # Chromium, PostgreSQL and nginx.
 conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
 	$(BIN)/pytest -q -n 3 --dist worksteal --timeout 400 -m full conformance tests
+
+# Five minutes for each of the eight harnesses. Findings and corpora are kept in .fuzz/.
+fuzz: .venv/dev
+	$(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
+	$(BIN)/python -m conformance.fuzz
 
 bench: .venv/dev
 	$(BIN)/python -m conformance.bench.acp

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.commands import Command, CommandRefused
-from trunkline.events.parts import UNKNOWN_USAGE
 from trunkline.events.record import describe
 from trunkline.sessions.endpoint import Endpoint
 from trunkline.wire import codec
@@ -41,18 +40,11 @@ def read_command(line: bytes | Oversized, max_nesting: int) -> Command:
 def read_event(wire: Any, engine: str) -> ev.Event:
     """Raises ValidationError for a known variant that is malformed."""
     event = ev.parse_event(wire) if isinstance(wire, dict) else None
-    match event:
-        case None:
-            name = wire.get("type") if isinstance(wire, dict) else None
-            return ev.EngineEvent(engine=engine, name=name if isinstance(name, str) else "untyped", data=wire)
-        case ev.RunStart():
-            event.cause = "goal"  # The session itself begins each run that has a prompt.
-        case ev.TurnEnd(usage_missing=True):
-            event.usage = UNKNOWN_USAGE
-        case ev.ToolEnd(failure=failure) if failure:
-            event.is_error, event.error_code, event.delivered = True, failure.kind, failure.delivered
-        case ev.ToolEnd() if event.error_code or event.delivered:
-            event.is_error = True
+    if event is None:
+        name = wire.get("type") if isinstance(wire, dict) else None
+        return ev.EngineEvent(engine=engine, name=name if isinstance(name, str) else "untyped", data=wire)
+    if isinstance(event, ev.RunStart):
+        event.cause = "goal"  # The session itself begins each run that has a prompt.
     return event
 
 

@@ -109,7 +109,7 @@ class ReasoningDelta(Payload):
 
 
 class ModelRetryScheduled(Payload):
-    retry_after: float
+    retry_after: Annotated[float, Field(ge=0, le=10**9)]
     attempt: int
     reason: str
     resets_stream: bool = False

@@ -9,6 +9,8 @@ from trunkline.config.model import ConfigError
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
+# The surrogates between these ranges are how Python holds a file name's bytes that are not UTF-8.
+_NOT_FOR_A_PROGRAM = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def check_server(server: ServerConfig) -> None:
@@ -29,8 +31,8 @@ def check_server(server: ServerConfig) -> None:
     if any(not name or "=" in name for name in server.env):
         raise ConfigError('a name in env is empty or holds "=". Write it as "NAME": "value".')
     words = (server.command or "", server.cwd or "", *server.args, *server.env, *server.env.values())
-    if any("\0" in word for word in words):
-        raise ConfigError("command, args, cwd or env holds a NUL character. Remove it.")
+    if any(map(_NOT_FOR_A_PROGRAM.search, words)):
+        raise ConfigError("command, args, cwd or env holds a NUL or half a character. Remove it.")
 
 
 def _is_web_address(url: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import CUT_OFF
-from trunkline.events.parts import RunResult, RunStats
+from trunkline.events.parts import UNKNOWN_USAGE, RunResult, RunStats
 from trunkline.sessions.ids import UniqueIds, new_id
 from trunkline.sessions.requests import Requests, Settled
 from trunkline.sessions.segments import Segments
@@ -59,6 +59,8 @@ class Run:
                 if self._segments.retract(event.parent_tool_call_id):
                     self._send(event)
             case ev.TurnEnd():
+                if event.usage_missing:
+                    event.usage = UNKNOWN_USAGE
                 self._steps.append(event)
                 self._send_all([*self._segments.close(event.parent_tool_call_id), event])
             case ev.ToolStart():
@@ -155,6 +157,9 @@ class Run:
                 )
             )
         end.tool_call_id = self._call_ids[end.tool_call_id]
+        if end.failure:
+            end.error_code, end.delivered = end.failure.kind, end.failure.delivered
+        end.is_error |= end.error_code is not None or end.delivered is not None
         self._close_call(end)
 
     def _close_call(self, end: ev.ToolEnd) -> None:

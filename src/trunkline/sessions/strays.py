@@ -20,6 +20,7 @@ class Strays:
                 return self.release()
             case _ if event.type in ev.RUN_EVENT_TYPES or isinstance(event, ev.Done):
                 return [ev.EngineEvent(engine=self._engine, name=event.type, data=event.to_wire())]
+        event.run_id = None  # One that an engine relays may name a run of its own.
         return [event]
 
     def release(self) -> list[ev.Event]:

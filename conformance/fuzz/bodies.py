@@ -1,0 +1,120 @@
+"""HTTP bodies and event streams from a server, and the headers that mirror a request."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import h11
+import httpx2
+
+from conformance.fuzz.framing import depth, pieces
+from conformance.fuzz.mutation import json_lines
+from conformance.fuzz.running import run
+from trunkline.events.record import Json
+from trunkline.wire import codec
+from trunkline.wire.limits import Limits
+from trunkline_mcp import headers
+from trunkline_mcp.upstream import bodies
+
+LIMITS = Limits(max_message_bytes=1024, max_nesting=10)
+_PROPERTIES = {
+    "region": {"type": "string", "x-mcp-header": "Region"},
+    "deep": {"properties": {"n": {"type": ["integer", "null"], "x-mcp-header": "N"}}, "default": {}},
+    "flag": {"type": "boolean", "x-mcp-header": "Flag", "anyOf": [{"$defs": {"a": {}}}]},
+}
+SEEDS = [
+    b"\xef\xbb\xbfevent: message\r\nid: 1\r\nretry: 5\r\n"
+    b'data: {"id":1,\r\ndata: "result":"\xc3\xa9"}\r\n\r\n: hi\n',
+    b'data:[{"id":1,"result":{}},3]\r\rdata\n\nevent: endpoint\ndata: /x\n\ndata: {"cut":',
+    b'data: {"id":2,"result":"%s"}\n\ndata: [[[[[[[[[[{}]]]]]]]]]]\n\ndata: {}\n\n' % (b"x" * 1024),
+    b"data: " + b"x" * 6200,
+    b'[{"jsonrpc":"2.0","id":1,"result":{}},{"method":"ping"}]',
+    b"=?base64?w6k=?=",
+    json_lines(
+        {
+            "schema": {"properties": _PROPERTIES},
+            "arguments": {"region": " é", "deep": {"n": 2.0}, "flag": True},
+        }
+    ),
+]
+
+
+def check(data: bytes) -> None:
+    run(_check_reading(data))
+    _check_value(data.decode(errors="surrogateescape"))
+    for message in _messages(data) or ():
+        match message:
+            case {"schema": dict(schema), "arguments": dict(arguments)}:
+                _check_mirrors(schema, arguments)
+
+
+async def _check_reading(data: bytes) -> None:
+    try:
+        found = await bodies.read_messages(_response(data, bodies.JSON), LIMITS)
+    except bodies.PastLimit:
+        found = None
+    assert found == _messages(data)
+    events: list[httpx2.ServerSentEvent] = []
+    try:
+        await bodies.read_events(_response(data, bodies.EVENT_STREAM), LIMITS, events.append)
+    except bodies.PastLimit:
+        assert len(data.decode(errors="replace").encode()) > 2 * LIMITS.max_message_bytes
+        return
+    assert [event.data for event in events if event.data] == _event_data(data)
+    for event in events:
+        _messages(event.data.encode())
+
+
+def _messages(text: bytes) -> list[Json] | None:
+    try:
+        messages = bodies.messages_in(text, LIMITS)
+    except bodies.PastLimit as refusal:
+        limit = "max_message_bytes" if len(text) > LIMITS.max_message_bytes else "max_nesting"
+        assert limit in str(refusal)
+        return None
+    assert len(text) <= LIMITS.max_message_bytes
+    assert all(isinstance(it, dict) and depth(it) <= LIMITS.max_nesting for it in messages)
+    return messages
+
+
+def _response(data: bytes, media_type: str) -> httpx2.Response:
+    async def chunks() -> AsyncIterator[bytes]:
+        for piece in pieces(data):
+            yield piece
+
+    request = httpx2.Request("POST", "http://127.0.0.1/")  # Never sent.
+    return httpx2.Response(200, headers={"content-type": media_type}, content=chunks(), request=request)
+
+
+def _event_data(stream: bytes) -> list[str]:
+    """By the HTML standard's rules for an event stream."""
+    events, fields = [], []
+    for line in re.split(r"\r\n|\r|\n", stream.decode("utf-8-sig", errors="replace"))[:-1]:
+        name, _, value = line.partition(":")
+        if name == "data":
+            fields.append(value.removeprefix(" "))
+        elif not line:
+            events.append("\n".join(fields))
+            fields = []
+    return list(filter(None, events))
+
+
+def _check_value(text: str) -> None:
+    encoded = headers.encode_value(text)
+    _require_legal({"Mcp-Name": encoded})
+    assert headers.decode_value(encoded) == text
+    with suppress(ValueError):
+        headers.decode_value(text)
+
+
+def _check_mirrors(schema: Json, arguments: Json) -> None:
+    mirrors = headers.param_headers(schema, arguments)
+    _require_legal(mirrors)
+    if flaw := headers.header_flaw(schema):
+        assert b"x-mcp-header" in codec.encode(schema), flaw
+    else:
+        assert len({name.lower() for name in mirrors}) == len(mirrors)
+
+
+def _require_legal(fields: dict[str, str]) -> None:
+    h11.Request(method="POST", target="/", headers=[("Host", "x"), *fields.items()])

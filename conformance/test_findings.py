@@ -1,0 +1,58 @@
+"""What the fuzzers found, cut down to the lines that matter."""
+
+import pytest
+
+from conformance.fuzz.mutation import json_lines
+from conformance.fuzz.stage import FAILURE, PROMPT, perform
+from tests.support.driver import each
+from trunkline.config.servers import read_server
+from trunkline.config.variables import Variables
+from trunkline_openseek.engine import OpenseekEngine
+from trunkline_symphony.engine import SymphonyEngine
+
+OPENSEEK_IS_READY = {"event": "command_error", "error": "invalid content: 0"}
+
+
+def openseek(*lines):
+    return perform(OpenseekEngine, json_lines(OPENSEEK_IS_READY, *lines))[0]
+
+
+def relayed(variant, **fields):
+    return {"event": "background_notice", "content": "", "trunkline/event": {"type": variant, **fields}}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"trunkline/failure": FAILURE},
+        {"trunkline/card": {"errorCode": ""}},
+        {"trunkline/card": {"delivered": "no"}},
+    ],
+)
+def test_a_result_with_a_verdict_or_a_code_is_an_error_whatever_it_says(keys):
+    result = {"event": "tool_result", "tool_call_id": "c", "tool_name": "t", "is_error": False, "content": ""}
+    assert each(openseek(PROMPT, result | keys), "tool_end", "isError") == [True]
+
+
+def test_a_relayed_step_whose_usage_is_missing_has_no_counts():
+    usage = {"inputTokens": 1, "totalInputTokens": 1, "outputTokens": 1}
+    events = openseek(PROMPT, relayed("turn_end", usage=usage, usageMissing=True))
+    assert each(events, "turn_end", "usage") == [dict.fromkeys(usage, 0)]
+
+
+def test_an_event_that_is_relayed_between_runs_belongs_to_none():
+    assert each(openseek(relayed("goal", state="active", runId="theirs")), "goal", "runId") == [None]
+
+
+@pytest.mark.parametrize("seconds", [1e308, "inf", "nan"])
+def test_a_pause_that_is_no_number_of_milliseconds_is_passed_on_unread(seconds):
+    payload = {"retry_after": seconds, "attempt": 1, "reason": "rate_limit"}
+    events, _ = perform(
+        SymphonyEngine, json_lines({"type": "event", "event": "model_retry_scheduled", "payload": payload})
+    )
+    assert each(events, "engine_event", "name") == ["model_retry_scheduled"]
+
+
+@pytest.mark.parametrize("entry", [{"args": ["\ud83d"]}, {"env": {"A": "\udc00"}}, {"cwd": "\udfff"}])
+def test_a_server_that_no_program_could_be_started_for_is_a_bad_entry(entry):
+    assert "half a character" in read_server({"command": "x", **entry}, Variables(), "here").reason

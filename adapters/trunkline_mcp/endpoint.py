@@ -21,14 +21,16 @@ _SHIM = Path(__file__).with_name("shim.py")
 
 
 @contextlib.asynccontextmanager
-async def serve(tools: ToolService, folder: Path, limits: Limits) -> AsyncIterator[Endpoint]:
+async def serve(
+    tools: ToolService, folder: Path, limits: Limits, has_room: asyncio.Event | None = None
+) -> AsyncIterator[Endpoint]:
     loop = asyncio.get_running_loop()
     clients: set[_Client] = set()
     path = str(folder / "hub")
 
     def accept() -> None:
         with contextlib.suppress(BlockingIOError, ConnectionError):
-            clients.add(_Client(listener.accept()[0].detach(), tools, limits, clients.discard))
+            clients.add(_Client(listener.accept()[0].detach(), tools, limits, has_room, clients.discard))
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(path)
@@ -45,19 +47,28 @@ async def serve(tools: ToolService, folder: Path, limits: Limits) -> AsyncIterat
 
 class _Client:
     def __init__(
-        self, fd: int, tools: ToolService, limits: Limits, on_close: Callable[["_Client"], None]
+        self,
+        fd: int,
+        tools: ToolService,
+        limits: Limits,
+        has_room: asyncio.Event | None,
+        on_close: Callable[["_Client"], None],
     ) -> None:
         self._tools = tools
+        self._has_room = has_room
         self._on_close = on_close
         self._channel = Channel(fd, os.dup(fd), self, limits, self.close, "hub")
         self._cancels: dict[rpc.RequestId, Callable[[str], None]] = {}
         self._has_listed = False
+        self._resuming: asyncio.Task[None] | None = None
         tools.roster_watchers.append(self._roster_changed)
 
     def close(self) -> None:
         if self._roster_changed in self._tools.roster_watchers:
             self._tools.roster_watchers.remove(self._roster_changed)
             self._channel.close()
+            if self._resuming:
+                self._resuming.cancel()
             self._on_close(self)
             while self._cancels:
                 self._cancels.popitem()[1]("the engine went away")
@@ -109,6 +120,13 @@ class _Client:
 
         if cancel := self._tools.call_tool(name, arguments or {}, reply):
             self._cancels[request.id] = cancel
+        if self._has_room and not (self._has_room.is_set() or self._channel.reader.paused):
+            self._channel.reader.pause()
+            self._resuming = asyncio.create_task(self._resume_at(self._has_room))
+
+    async def _resume_at(self, signal: asyncio.Event) -> None:
+        await signal.wait()
+        self._channel.reader.resume()
 
     def _roster_changed(self, delta: RosterDelta | None) -> None:
         if self._has_listed and not self._channel.writer.is_full:

@@ -67,6 +67,10 @@ class SymphonyEngine(LineEngine):
     def instruction_delivery(self) -> InstructionDelivery:
         return "system_prompt"
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._held_steers) or super().is_behind
+
     def _forget_process(self) -> None:
         self._ready = asyncio.Event()
         self._start_error: str | None = None

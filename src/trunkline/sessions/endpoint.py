@@ -1,5 +1,6 @@
 """How an engine reaches its session's tools. The `trunkline.tools` entry point serves the endpoint."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -35,4 +36,8 @@ class ToolService(Protocol):
         """Unless it has replied already, returns a function that cancels, for a reason, with no reply."""
 
 
-ServeEndpoint = Callable[[ToolService, Path, Limits], AbstractAsyncContextManager[Endpoint]]
+class ServeEndpoint(Protocol):
+    def __call__(
+        self, tools: ToolService, folder: Path, limits: Limits, has_room: asyncio.Event | None = None
+    ) -> AbstractAsyncContextManager[Endpoint]:
+        """While `has_room` is clear, the engine is read no further than its next call."""

@@ -100,6 +100,11 @@ class Engine(ABC):
         """What its next start will do with `context.instructions`. None if only the running engine knows."""
         return "prompt"
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether what it is sent now would pile up in the gateway."""
+        return False
+
     @abstractmethod
     async def start(self) -> None:
         """Return once a prompt can be sent, or raise EngineError."""

@@ -37,6 +37,10 @@ class EngineTools:
     ) -> None:
         """`locate` gives the run that a call to a tool belongs to, and the call that it is made from."""
         self.roster_watchers: list[Callable[[RosterDelta | None], None]] = []
+        self.has_room = asyncio.Event()
+        """Clear while the events of further calls would only pile up."""
+        self.has_room.set()
+        self._is_paused = False
         self._toolbox = toolbox
         self._hub = toolbox.hub
         self._own_calls = OwnCalls(toolbox)
@@ -58,6 +62,12 @@ class EngineTools:
     def callable_now(self) -> Roster:
         return self._listed[0] if self._listed and self.is_stale else self._hub.roster
 
+    def set_paused(self, paused: bool) -> None:
+        """From the next call on, so that a slow client slows the engine's calls as it does its text."""
+        self._is_paused = paused
+        if not paused:
+            self.has_room.set()
+
     def forget_listing(self) -> None:
         self._listed = None
 
@@ -75,6 +85,8 @@ class EngineTools:
         if place is None:
             reply(Outcome(text_result(_NO_RUN, is_error=True)))
             return None
+        if self._is_paused:
+            self.has_room.clear()
         self._unclaimed[name] += 1
         wish = self._toolbox.understand(name, arguments)
         if wish.refusal or self._toolbox.owns(wish.name):
@@ -129,6 +141,7 @@ class EngineTools:
 
     def cancel_all(self, reason: str) -> None:
         """Give every open call its verdict. The engine is answered, but the model may never hear it."""
+        self.has_room.set()  # Calls that were held back are refused now, or they would run in the next run.
         self._own_calls.cancel_all(reason)
         for entry in list(self._open.values()):
             self._drop(entry, reason)

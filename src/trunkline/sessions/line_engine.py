@@ -31,6 +31,10 @@ class LineEngine(Engine):
         """
         return None
 
+    @property
+    def is_behind(self) -> bool:
+        return self.child is not None and self.child.stdin.is_full
+
     async def start(self) -> None:
         self.spawn(self.context.argv, self.context.env)
 

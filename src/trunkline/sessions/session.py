@@ -86,6 +86,7 @@ class Session:
         self._strays = Strays(choice.kind)
         self._prompts: deque[cmd.Prompt] = deque()
         self._cancelled_prompts: list[cmd.Prompt] = []
+        self._unread_commands = 0
         self._run: Run | None = None
         self._briefed: Run | None = None
         self._cancel_timer: asyncio.TimerHandle | None = None
@@ -145,11 +146,7 @@ class Session:
                 self._emit(self.settings.info())
                 self._driver.wake()
             case cmd.Steer() | cmd.SetGoal():
-                if command.type not in self.settings.capabilities:
-                    raise CommandRefused(f"The {self._choice.kind} engine does not take {command.type}.")
-                if not (self._is_wired and self._supervisor.is_ready):
-                    raise CommandRefused("The engine is not running. Send a prompt first.")
-                self._supervisor.engine.send(command)
+                self._pass_on(command)
             case _:
                 assert_never(command)
 
@@ -180,7 +177,9 @@ class Session:
                 self._tools = EngineTools(
                     self._toolbox, self._briefing, self._choice.call_limit_sec, self._locate
                 )
-                async with serve_endpoint(self._tools, folder, self._limits) as endpoint:
+                async with serve_endpoint(
+                    self._tools, folder, self._limits, self._tools.has_room
+                ) as endpoint:
                     context = EngineContext(
                         session_id=self.id,
                         cwd=self.cwd,
@@ -246,18 +245,35 @@ class Session:
 
     def _on_pressure(self, backed_up: bool) -> None:
         if self._is_wired:
-            self._supervisor.engine.set_paused(backed_up)
+            self._set_paused(backed_up)
             self._announce_news()
+
+    def _set_paused(self, paused: bool) -> None:
+        self._supervisor.engine.set_paused(paused)
+        self._tools.set_paused(paused)
 
     def _queue_prompt(self, prompt: cmd.Prompt) -> None:
         if self.is_closed:
             raise CommandRefused("This session has ended. Start a new one.")
         if not prompt.text.strip() and not prompt.attachments:
             raise CommandRefused("The prompt is empty. Give it some text or an image.")
-        if len(self._prompts) >= (limit := self._limits.max_queued_prompts):
+        limit = self._limits.max_queued_prompts
+        # Cancelled ones wait too, for as long as the engine takes to stop.
+        if len(self._prompts) >= limit or len(self._cancelled_prompts) > limit:
             raise CommandRefused(f"{limit} prompts are waiting already (limits.max_queued_prompts).")
         self._prompts.append(prompt)
         self._driver.wake()
+
+    def _pass_on(self, command: cmd.Steer | cmd.SetGoal) -> None:
+        if command.type not in self.settings.capabilities:
+            raise CommandRefused(f"The {self._choice.kind} engine does not take {command.type}.")
+        if not (self._is_wired and self._supervisor.is_ready):
+            raise CommandRefused("The engine is not running. Send a prompt first.")
+        engine = self._supervisor.engine
+        self._unread_commands = self._unread_commands + 1 if engine.is_behind else 0
+        if self._unread_commands > (limit := self._limits.max_queued_prompts):
+            raise CommandRefused(f"The engine has yet to read {limit} commands (limits.max_queued_prompts).")
+        engine.send(command)
 
     def _start_prompt(self, error: EngineError | None) -> None:
         prompt, engine = self._prompts.popleft(), self._supervisor.engine
@@ -275,7 +291,7 @@ class Session:
             code = "key_missing" if isinstance(error, KeyMissing) else "engine_start"
             self._finish(ev.failed(code, str(error or f"{engine.program} ended at once.")).result)
             return
-        engine.set_paused(self._stream.is_backed_up)
+        self._set_paused(self._stream.is_backed_up)
         if is_theirs:
             engine.send(prompt)
         elif name in slash.NEEDS and slash.NEEDS[name] not in engine.capabilities:

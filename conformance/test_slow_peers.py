@@ -7,10 +7,13 @@ import json
 import pytest
 
 from conformance import floods
+from conformance.fuzz.mutation import json_lines
+from conformance.fuzz.stage import PROMPT, STEER, perform
 from conformance.memory import MIB, growing_at_most
 from tests.support.editor import Failed
 from tests.support.mcp_clients import LEGACY, MODERN, PREFIX
 from tests.support.world import ALLOW_ALL, server, until
+from trunkline_symphony.engine import SymphonyEngine
 
 PAD = "x" * 50_000
 PIECES = 700
@@ -92,6 +95,20 @@ async def test_steers_for_an_engine_that_does_not_read_are_refused(world, thread
     assert await other.prompt("hello") == "hello"
     world.release()
     assert await ending == "end_turn"
+
+
+def test_steers_that_wait_for_symphony_to_start_its_run_count_as_unread():
+    ready, started = (
+        {"type": "commands", "commands": []},
+        {"type": "event", "event": "run_started", "payload": {}},
+    )
+    behind = []
+    perform(
+        SymphonyEngine,
+        json_lines(ready, PROMPT, STEER, started, {}),
+        lambda line, it: behind.append(it.is_behind),
+    )
+    assert behind == [False, True, False]
 
 
 async def test_prompts_that_are_cancelled_behind_an_engine_that_does_not_read_count_as_waiting(

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -57,7 +58,10 @@ SEEDS = [
 
 
 def check(data: bytes) -> None:
-    with patch.dict(os.environ, TRUNKLINE_HOME=str(scratch())):
+    with (
+        patch.dict(os.environ, TRUNKLINE_HOME=str(scratch())),
+        patch("trunkline.app.scratch_folder", lambda: nullcontext(scratch())),  # Ours starts a watcher.
+    ):
         run(_converse(LineSplitter(LIMITS.max_message_bytes).feed(data + b"\n")))
 
 

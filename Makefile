@@ -25,11 +25,20 @@ fuzz: .venv/dev
 	$(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
 	$(BIN)/python -m conformance.fuzz
 
-bench: .venv/dev
-	$(BIN)/python -m conformance.bench.acp
-	$(BIN)/python -m conformance.bench.mcp
-	$(BIN)/python -m conformance.bench.load
-	$(BIN)/python -m conformance.bench.search
+# Needs Linux, Node 22 or later and PostgreSQL. ARGS go to the harness: make bench ARGS="stdio --rounds 3".
+bench: .venv/dev conformance/bench/node_modules/.installed \
+		conformance/bench/.venv/fastmcp/installed conformance/bench/.venv/mcp-proxy/installed
+	$(BIN)/python -m conformance.bench $(ARGS)
+
+conformance/bench/node_modules/.installed: conformance/bench/package.json
+	cd conformance/bench && npm install --no-package-lock --no-audit --no-fund
+	touch $@
+
+# A virtualenv for each rival, since they need different major versions of the MCP SDK.
+conformance/bench/.venv/%/installed: conformance/bench/requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

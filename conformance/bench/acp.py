@@ -61,7 +61,7 @@ def main():
         trunkline = [TRUNKLINE, "acp", *world.simulator({"flood": [{"text": "word ", "repeat": UPDATES}]})]
         rivals = {
             "Trunkline": trunkline,
-            SDK: [sys.executable, "-P", str(Path(__file__).with_name("sdk_agent.py")), str(UPDATES)],
+            SDK: [sys.executable, "-P", str(Path(__file__).parent / "programs/sdk_agent.py"), str(UPDATES)],
             "Trunkline, --config": [*trunkline, *world.config({**ALLOW_ALL, "mcpServers": {"s": server()}})],
         }
         # The first round only warms the caches.

@@ -1,0 +1,64 @@
+"""Measures Trunkline beside its rivals, and prints Markdown. Exits 1 if a target is missed."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from conformance.bench import calls
+from conformance.bench.gateways import SUPERGATEWAY
+from conformance.bench.isolation import ISOLATED, can_isolate, is_isolated
+from conformance.bench.plan import Plan
+from conformance.bench.tables import MISSED
+
+SECTIONS = {
+    "stdio": (calls.measure_stdio, partial(calls.report, most_p50=1.5, most_loaded=2)),
+    "http": (calls.measure_http, partial(calls.report, most_p50=2, most_loaded=2.5)),
+}
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser("python -m conformance.bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
+    add("--rounds", type=int, default=5, metavar="N")
+    add("--only", default="", metavar="RIVAL,...", help="the rivals whose names start so, in any case")
+    add("--effort", type=float, default=1, metavar="FACTOR", help="multiplies every duration and size")
+    add("--json", type=Path, metavar="FILE", help="save the raw rounds")
+    options = parser.parse_args(arguments)
+    options.sections = options.sections or list(SECTIONS)
+    if unknown := [it for it in options.sections if it not in SECTIONS]:
+        parser.error(f"no such section: {', '.join(unknown)}")
+    if options.rounds < 1 or options.effort <= 0:
+        parser.error("--rounds and --effort must be above 0")
+    return options
+
+
+def measure(section, plan):
+    if section == "http" and plan.wants(SUPERGATEWAY) and not is_isolated() and can_isolate():
+        with tempfile.NamedTemporaryFile() as saved:
+            flags = [f"--rounds={plan.rounds}", f"--only={','.join(plan.only)}", f"--effort={plan.effort}"]
+            command = [sys.executable, "-m", __package__, section, *flags, "--json", saved.name]
+            subprocess.run([*ISOLATED, *command], stdout=subprocess.DEVNULL)
+            return json.loads(saved.read() or sys.exit("The http section failed."))[section]
+    return SECTIONS[section][0](plan)
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    plan = Plan(options.rounds, tuple(filter(None, options.only.lower().split(","))), options.effort)
+    results, reports = {}, {}
+    for section in options.sections:
+        results[section] = measure(section, plan)
+        reports[section] = "\n\n".join(filter(None, SECTIONS[section][1](results[section])))
+        print(f"## {section}\n\n{reports[section]}\n", flush=True)
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1))
+    return int(any(MISSED in it for it in reports.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,5 +1,6 @@
 """What the fuzzers found, cut down to the lines that matter."""
 
+import httpx2
 import pytest
 
 from conformance.fuzz.mutation import json_lines
@@ -7,6 +8,8 @@ from conformance.fuzz.stage import FAILURE, PROMPT, perform
 from tests.support.driver import each
 from trunkline.config.servers import read_server
 from trunkline.config.variables import Variables
+from trunkline.wire.limits import Limits
+from trunkline_mcp.upstream.bodies import read_events
 from trunkline_openseek.engine import OpenseekEngine
 from trunkline_symphony.engine import SymphonyEngine
 
@@ -42,6 +45,16 @@ def test_a_relayed_step_whose_usage_is_missing_has_no_counts():
 
 def test_an_event_that_is_relayed_between_runs_belongs_to_none():
     assert each(openseek(relayed("goal", state="active", runId="theirs")), "goal", "runId") == [None]
+
+
+@pytest.mark.parametrize(("ending", "ids"), [(b"\r", ["1"]), (b"\r\r", ["1", "2"]), (b"\r\n\r", ["1", "2"])])
+async def test_an_event_that_is_cut_off_at_a_carriage_return_is_not_passed_on(ending, ids):
+    stream, events = b"id: 1\r\n\r\nid: 2" + ending, []
+    request, headers = httpx2.Request("GET", "http://127.0.0.1/"), {"content-type": "text/event-stream"}
+    await read_events(
+        httpx2.Response(200, headers=headers, content=stream, request=request), Limits(), events.append
+    )
+    assert [event.id for event in events] == ids
 
 
 @pytest.mark.parametrize("seconds", [1e308, "inf", "nan"])

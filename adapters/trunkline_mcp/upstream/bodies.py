@@ -1,6 +1,6 @@
 """Reads JSON-RPC messages out of HTTP bodies and event streams, within the limits."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import httpx2
 
@@ -53,15 +53,26 @@ async def read_messages(response: httpx2.Response, limits: Limits) -> list[Json]
 async def read_events(
     response: httpx2.Response, limits: Limits, on_event: Callable[[httpx2.ServerSentEvent], None]
 ) -> None:
-    response.encoding = "utf-8-sig"
+    headers = {"content-type": EVENT_STREAM}
+    stream = httpx2.Response(200, headers=headers, content=_chunks(response), request=response.request)
+    stream.encoding = "utf-8-sig"
     # The parser cannot go on past an event that it refuses. With this room, a message that is somewhat too
     # large fails alone, and the stream that it shares with others lives.
     room = 2 * limits.max_message_bytes + _FIELD_BYTES
     try:
-        async for event in httpx2.EventSource(response, max_event_size=room):
+        async for event in httpx2.EventSource(stream, max_event_size=room):
             on_event(event)
     except httpx2.SSEError:
         raise PastLimit(_too_large(limits)) from None
+
+
+async def _chunks(response: httpx2.Response) -> AsyncIterator[bytes]:
+    """The parser takes a last CR for two line ends, and would pass on the id of an event that was cut off."""
+    last = b""
+    async for last in response.aiter_bytes():
+        yield last
+    if last.endswith(b"\r"):
+        yield b"\n"
 
 
 def _too_large(limits: Limits) -> str:

@@ -8,15 +8,21 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from conformance.bench import calls
+from conformance.bench import acp, calls, postgres, scale, search
+from conformance.bench.chart import draw
 from conformance.bench.gateways import SUPERGATEWAY
 from conformance.bench.isolation import ISOLATED, can_isolate, is_isolated
+from conformance.bench.page import conditions, with_report
 from conformance.bench.plan import Plan
 from conformance.bench.tables import MISSED
 
 SECTIONS = {
     "stdio": (calls.measure_stdio, partial(calls.report, most_p50=1.5, most_loaded=2)),
     "http": (calls.measure_http, partial(calls.report, most_p50=2, most_loaded=2.5)),
+    "acp": (acp.measure, acp.report),
+    "scale": (scale.measure, scale.report),
+    "search": (search.measure, search.report),
+    "postgres": (postgres.measure, postgres.report),
 }
 
 
@@ -25,15 +31,19 @@ def parse(arguments):
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
     add("--rounds", type=int, default=5, metavar="N")
-    add("--only", default="", metavar="RIVAL,...", help="the rivals whose names start so, in any case")
+    add("--only", default="", metavar="RIVAL,...", help="the rivals, or rows of scale, whose names start so")
     add("--effort", type=float, default=1, metavar="FACTOR", help="multiplies every duration and size")
     add("--json", type=Path, metavar="FILE", help="save the raw rounds")
+    add("--chart", type=Path, metavar="FILE", help="draw the sections stdio and http as SVG")
+    add("--update", type=Path, metavar="FILE", help="rewrite the tables between this page's markers")
     options = parser.parse_args(arguments)
     options.sections = options.sections or list(SECTIONS)
     if unknown := [it for it in options.sections if it not in SECTIONS]:
         parser.error(f"no such section: {', '.join(unknown)}")
     if options.rounds < 1 or options.effort <= 0:
         parser.error("--rounds and --effort must be above 0")
+    if options.chart and not {"stdio", "http"} & set(options.sections):
+        parser.error("--chart needs the section stdio or http")
     return options
 
 
@@ -52,11 +62,16 @@ def main(arguments=None):
     plan = Plan(options.rounds, tuple(filter(None, options.only.lower().split(","))), options.effort)
     results, reports = {}, {}
     for section in options.sections:
+        note = conditions(plan)
         results[section] = measure(section, plan)
-        reports[section] = "\n\n".join(filter(None, SECTIONS[section][1](results[section])))
+        reports[section] = "\n\n".join(filter(None, [*SECTIONS[section][1](results[section]), note]))
         print(f"## {section}\n\n{reports[section]}\n", flush=True)
         if options.json:
             options.json.write_text(json.dumps(results, indent=1))
+        if options.update:
+            options.update.write_text(with_report(options.update.read_text(), section, reports[section]))
+    if options.chart:
+        options.chart.write_text(draw(results))
     return int(any(MISSED in it for it in reports.values()))
 
 

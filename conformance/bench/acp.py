@@ -1,89 +1,77 @@
-"""Start-up time and text throughput of `trunkline acp`, beside an empty agent on the Python ACP SDK.
-
-The two take turns. Trunkline's text comes from a real engine process; the rival makes up its own.
-Exits 1 if a target is missed.
-"""
+"""The section `acp`: launch and text beside an empty SDK agent, and a whole run beside `symphony acp`."""
 
 import json
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 from statistics import median
 
-from tests.support.world import ALLOW_ALL, TRUNKLINE, World, server
+from conformance.bench.editor import editing
+from conformance.bench.gateways import OURS, config
+from conformance.bench.plan import scratch_world
+from conformance.bench.processes import program
+from conformance.bench.tables import at_least, at_most, figure_table, target_table
+from tests.support.world import BIN, TRUNKLINE, builtin
 
-SDK = "empty SDK agent"
-ROUNDS, UPDATES = 11, 20_000
-MOST_LAUNCH_RATIO, LEAST_RATE_RATIO = 1 / 3, 3
-
-
-def exchange(agent, method, params):
-    """Returns the result, and the text updates that came before it."""
-    agent.stdin.write(
-        json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
-    )
-    agent.stdin.flush()
-    updates = []
-    while b'"session/update"' in (line := agent.stdout.readline()):
-        if b'"agent_message_chunk"' in line:
-            updates.append(line)
-    return json.loads(line)["result"], updates
+SDK, CONFIGURED = "SDK agent", "Trunkline, with the config"
+SYMPHONY, THROUGH_US = "symphony acp", "Symphony through Trunkline"
+DELTAS, RUNS = 20_000, 7
 
 
-def measure(command, world):
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=world.env) as agent:
-        exchange(agent, "initialize", {"protocolVersion": 1})
-        launch_ms = (time.perf_counter() - began) * 1000
-        session, _ = exchange(agent, "session/new", {"cwd": str(world.project), "mcpServers": []})
-        exchange(agent, "session/prompt", {**session, "prompt": [{"type": "text", "text": "warm up"}]})
-        began = time.perf_counter()
-        result, updates = exchange(
-            agent, "session/prompt", {**session, "prompt": [{"type": "text", "text": "flood"}]}
-        )
-        rate = len(updates) / (time.perf_counter() - began)
-    assert result["stopReason"] == "end_turn"
-    assert [json.loads(line)["params"]["update"]["content"]["text"] for line in updates] == [
-        "word "
-    ] * UPDATES
-    return launch_ms, rate
-
-
-def spread(figures, form):
-    return f"{median(figures):{form}} ({min(figures):{form}} to {max(figures):{form}})"
-
-
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        world = World(Path(folder))
-        trunkline = [TRUNKLINE, "acp", *world.simulator({"flood": [{"text": "word ", "repeat": UPDATES}]})]
-        rivals = {
-            "Trunkline": trunkline,
-            SDK: [sys.executable, "-P", str(Path(__file__).parent / "programs/sdk_agent.py"), str(UPDATES)],
-            "Trunkline, --config": [*trunkline, *world.config({**ALLOW_ALL, "mcpServers": {"s": server()}})],
+def measure(plan):
+    with scratch_world() as world:
+        deltas = plan.sized(DELTAS)
+        ours = [TRUNKLINE, "acp", *world.simulator({"flood": [{"text": "word ", "repeat": deltas}]})]
+        flooders = {SDK: program("sdk_agent", deltas), OURS: ours, CONFIGURED: [*ours, *config(world)]}
+        turns = {name: partial(_flood, command, world, deltas) for name, command in flooders.items()}
+        symphonies = {
+            SYMPHONY: [str(BIN / "symphony"), "acp"],
+            THROUGH_US: [TRUNKLINE, "acp", "--engine", "symphony"],
         }
-        # The first round only warms the caches.
-        rounds = [{name: measure(it, world) for name, it in rivals.items()} for _ in range(ROUNDS + 1)][1:]
-    missed = False
-    print(f"{'':21}{'launch, ms':26}{'÷ SDK':22}{'updates a second':28}÷ SDK")
-    for name in rivals:
-        launches, rates = ([results[name][column] for results in rounds] for column in (0, 1))
-        # Ratios are taken within a round, since a shared machine's speed drifts.
-        launch_ratios, rate_ratios = (
-            [it[name][column] / it[SDK][column] for it in rounds] for column in (0, 1)
-        )
-        print(f"{name:21}{spread(launches, ',.0f'):26}{spread(launch_ratios, '.2f'):22}", end="")
-        print(f"{spread(rates, ',.0f'):28}{spread(rate_ratios, '.1f')}")
-        if name != SDK:
-            missed |= median(launch_ratios) > MOST_LAUNCH_RATIO or median(rate_ratios) < LEAST_RATE_RATIO
-    print(
-        "Targets: launch at most 0.33 of the SDK's, and at least 3 times its updates:",
-        "missed" if missed else "met",
-    )
-    return missed
+        turns |= {name: partial(_run, command, plan.sized(RUNS)) for name, command in symphonies.items()}
+        return plan.take_turns({name: turn for name, turn in turns.items() if plan.wants(name)})
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def report(rounds):
+    targets = [
+        *((ours, SDK, "launch_ms", at_most(0.33)) for ours in (OURS, CONFIGURED)),
+        *((ours, SDK, "deltas_a_second", at_least(5)) for ours in (OURS, CONFIGURED)),
+        (THROUGH_US, SYMPHONY, "run_ms", at_most(1.1)),
+    ]
+    return [figure_table(rounds), target_table(rounds, targets)]
+
+
+def _flood(command, world, deltas):
+    began = time.perf_counter()
+    with editing(command, world) as (_, editor):
+        launch_ms = (time.perf_counter() - began) * 1000
+        editor.prompt(session := editor.open(), "warm up")
+        assert editor.prompt(session, "flood") == ["word "] * deltas
+        return {"launch_ms": launch_ms, "deltas_a_second": deltas / editor.seconds}
+
+
+def _run(command, runs):
+    """A run is some text, a shell command that needs permission, and an answer that quotes its output."""
+    # These are slow to import, and most uses of the harness do without them.
+    from tests.support.fixtures import OFFLINE_SYMPHONY
+    from tests.support.model import ScriptedModel
+
+    with scratch_world() as world, ScriptedModel() as model:
+        (world.home / ".symphony").mkdir()
+        (world.home / ".symphony/config.json").write_text(json.dumps(OFFLINE_SYMPHONY))
+        world.env["LOCAL_BASE_URL"] = model.url
+
+        def run(number):
+            command = builtin("bash", command=f"echo proof-{number}")
+            command["tool_calls"][0]["id"] = f"call_{number}"
+            steps = [{"text": ["word "] * 50, **command}, {"text": ["word "] * 50 + ["{result}"]}]
+            model.script[f"task {number}."] = steps
+            text = "".join(editor.prompt(session, f"task {number}."))
+            assert text.count("word") == 100 and f"proof-{number}" in text, text
+            return editor.seconds * 1000
+
+        began = time.perf_counter()
+        with editing(command, world) as (_, editor):
+            session = editor.open()
+            run(0)
+            first_run_ms = (time.perf_counter() - began) * 1000
+            return {"first_run_ms": first_run_ms, "run_ms": median(map(run, range(1, runs + 1)))}

@@ -9,7 +9,7 @@ from conformance.bench.channels import Http, Pipes
 from conformance.bench.processes import running
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
-IN_FLIGHT = 32
+IN_FLIGHT, PHASE_SEC = 32, 0.4
 
 
 class Caller:

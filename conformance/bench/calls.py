@@ -4,14 +4,12 @@ import time
 from functools import partial
 
 from conformance.bench import gateways
-from conformance.bench.caller import LEGACY, MODERN, calling
+from conformance.bench.caller import LEGACY, MODERN, PHASE_SEC, calling
 from conformance.bench.gateways import DIRECT, FASTMCP, FLOOR, OURS, OURS_MODERN, OUTSIDERS
 from conformance.bench.plan import scratch_world
 from conformance.bench.processes import resident_mb
 from conformance.bench.tables import above, at_least, at_most, figure_table, target_table
 from tests.support.postgres import free_port
-
-PHASE_SEC = 0.4
 
 
 def measure_stdio(plan):

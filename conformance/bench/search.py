@@ -1,18 +1,19 @@
-"""How often tool search finds the right tool, beside two simpler rankers, and how its time grows."""
+"""The section `search`: how often tool search finds the right tool, beside two simpler rankers."""
 
 import re
 import sqlite3
-import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from conformance.bench.tables import table
 from trunkline.config.entries import ServerConfig
 from trunkline.hub.naming import assign_names, wanted_name
 from trunkline.hub.roster import Member, Roster, Route
 from trunkline.hub.search.index import ToolIndex
 from trunkline.hub.search.words import STOP_WORDS
 
-CARDS, SIZES, ROUNDS = 8, (1000, 10_000), 5
+CARDS = 8
 CONFIG = ServerConfig(command="never-started")
 
 
@@ -80,43 +81,20 @@ def recall(search, roster, queries):
     return first / len(queries), among / len(queries)
 
 
-def print_recall(roster, queries):
-    print(f"{len(roster.usable)} tools, {len(queries)} model-labelled queries")
+def measure(_):
+    """One round is enough, since nothing here is timed."""
+    tools, queries = read_catalogue()
+    roster = roster_of(tools)
     with closing(ToolIndex()) as index:
         index.follow(roster)
         rankers = {
-            "substring": lambda query, limit: substring_search(roster, query, limit),
-            "plain FTS5": lambda query, limit: plain_fts5_search(roster, query, limit),
-            "trunkline": index.search,
+            "Substring scores": partial(substring_search, roster),
+            "Plain FTS5": partial(plain_fts5_search, roster),
+            "Trunkline": index.search,
         }
-        for label, search in rankers.items():
-            first, among = recall(search, roster, queries)
-            print(f"{label:>12}: recall at 1 {first:6.1%}, at {CARDS} {among:6.1%}")
+        return {name: recall(search, roster, queries) for name, search in rankers.items()}
 
 
-def cpu_seconds(work, *arguments):
-    started = time.process_time()
-    work(*arguments)
-    return time.process_time() - started
-
-
-def print_timing(tools, queries):
-    """The catalogue is repeated under new server names, so ten times the tools is ten times the matches."""
-    means = []
-    for size in SIZES:
-        copies = ((f"{server}-{copy}", tool) for copy in range(size) for server, tool in tools)
-        roster = roster_of(next(copies) for _ in range(size))
-        with closing(ToolIndex()) as index:
-            build = cpu_seconds(index.follow, roster)
-            best = [
-                min(cpu_seconds(index.search, query, CARDS) for _ in range(ROUNDS)) for query, _ in queries
-            ]
-        means.append(sum(best) / len(best))
-        print(f"{size:>6} tools: build {build * 1000:.0f} ms, search {means[-1] * 1000:.2f} ms (CPU time)")
-    print(f"search time grows {means[1] / means[0]:.1f} times")
-
-
-if __name__ == "__main__":
-    tools, queries = read_catalogue()
-    print_recall(roster_of(tools), queries)
-    print_timing(tools, queries)
+def report(recalls):
+    rows = ([name, *(f"{share:.0%}" for share in shares)] for name, shares in recalls.items())
+    return [table(["", "Recall at 1", f"Recall at {CARDS}"], rows)]

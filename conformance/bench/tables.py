@@ -9,8 +9,8 @@ HEADINGS = {
     "launch_ms": "Launch, ms",
     "resident_mb": "Memory, MB",
     "deltas_a_second": "Text deltas a second",
-    "first_run_ms": "First run, ms",
-    "run_ms": "Later run, ms",
+    "first_run_ms": "Launch to the first run's end, ms",
+    "run_ms": "A later run, ms",
 }
 MISSED = "**missed**"
 
@@ -26,6 +26,8 @@ def ratios(rounds, rival, base, measure):
 def spread(values):
     middle = median(values)
     form = ",.0f" if middle >= 100 else ".1f" if middle >= 10 else ".2f"
+    if len(values) == 1:
+        return f"{middle:{form}}"
     return f"{middle:{form}} ({min(values):{form}} to {max(values):{form}})"
 
 

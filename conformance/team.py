@@ -10,11 +10,21 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx2
+
 from tests.support.mcp_clients import Gateway
 from tests.support.postgres import free_port
-from tests.support.world import until
+from tests.support.world import server, until
 
 SETTINGS = Path(__file__).parents[1] / "docs/nginx.conf"
+FILES = {"files": server()}
+KEY, FAILURE = "trunkline/idempotencyKey", "trunkline/failure"
+
+
+async def readiness(gateway, wanted):
+    async with httpx2.AsyncClient(trust_env=False) as http, asyncio.timeout(30):
+        while (await http.get(gateway.url.replace("/mcp", "/readyz"))).json()["status"] != wanted:
+            await asyncio.sleep(0.02)
 
 
 @contextlib.asynccontextmanager

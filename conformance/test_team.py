@@ -11,24 +11,15 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from conformance.team import balancer, replicas
+from conformance.team import FAILURE, FILES, KEY, balancer, readiness, replicas
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, PREFIX, Refused, asking_server, said
 from tests.support.postgres import PASSWORD, Postgres, sql
 from tests.support.world import server, until
 from trunkline.store.postgres.schema import MIGRATIONS
 
-FILES = {"files": server()}
-KEY, FAILURE = "trunkline/idempotencyKey", "trunkline/failure"
-
 
 def ledger(world, url, *filters):
     return world.listed("calls", *filters, *world.config({"store": url}, "reader.json"))
-
-
-async def readiness(gateway, wanted):
-    async with httpx2.AsyncClient(trust_env=False) as http, asyncio.timeout(30):
-        while (await http.get(gateway.url.replace("/mcp", "/readyz"))).json()["status"] != wanted:
-            await asyncio.sleep(0.02)
 
 
 async def test_any_replica_serves_any_request(world, postgres):

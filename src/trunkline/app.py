@@ -17,7 +17,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import EntryPoints, distributions
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -233,7 +233,7 @@ class Gateway:
     def engine(self) -> EngineChoice:
         from trunkline.config.entries import EngineConfig
         from trunkline.config.keys import saved_keys
-        from trunkline.config.secrets import secrets_in, secrets_in_arguments
+        from trunkline.config.secrets import secrets_in, secrets_in_arguments, secrets_in_urls
         from trunkline.sessions.engine import EngineChoice
         from trunkline.store.redaction import REDACTOR
 
@@ -245,7 +245,9 @@ class Gateway:
             raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
         if not (named.command or settings.command or adapter.has_default_command):
             raise ConfigError(f"The {named.kind} engine has no program of its own. {adapter.how_to_install}")
-        tokens = {client.token for client in self.config.clients.values()}
+        withheld = {client.token for client in self.config.clients.values()}
+        if store := self.config.store:
+            withheld |= {store, *secrets_in_urls([store]), os.environ.get("PGPASSWORD")}
         choice = EngineChoice(
             kind=named.kind,
             adapter=adapter,
@@ -253,7 +255,7 @@ class Gateway:
             env={
                 name: value
                 for name, value in os.environ.items()
-                if name not in _OUR_TOKENS and value not in tokens
+                if name not in _OUR_TOKENS and value not in withheld
             }
             | settings.env
             | {_DEPTH: depth + "+"},
@@ -405,4 +407,10 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 @cache
 def _installed(group: str) -> EntryPoints:
-    return entry_points(group=group)
+    return _everything_installed().select(group=group)
+
+
+@cache
+def _everything_installed() -> EntryPoints:
+    """Asked by group, it would read every package's metadata again for each."""
+    return EntryPoints(it for package in distributions() for it in package.entry_points)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -201,3 +202,25 @@ async def test_a_trace_has_every_boundary_and_no_secret_even_if_streamed(world, 
     assert secret not in path.read_text() + editor.stderr()
     assert "to files__environment: ok" in editor.stderr()
     assert path.stat().st_mode & 0o077 == 0
+
+
+async def test_rules_do_not_lapse_while_their_file_is_empty(world, serve):
+    flags = world.config({"rules": [{"tool": "files__echo", "action": "deny"}]}, "rules.json")
+    client = await (gateway := await serve("stdio", {"files": server()}, *flags)).connect(MODERN)
+    await client.request("tools/list")
+    Path(flags[1]).write_text("")
+    await until(lambda: "is now empty or gone" in gateway.log.read_text())
+    assert ((await client.call("files__echo"))["isError"], world.ran()) == (True, [])
+
+
+@pytest.mark.full
+async def test_a_server_may_take_the_name_of_the_gateways_own_and_give_it_back(world, serve):
+    client = await (gateway := await serve("stdio", {}, *world.events_engine({}))).connect(LEGACY)
+    await client.request("tools/list")
+    world.config({"mcpServers": {"engine": one()}})
+    await until(lambda: deltas(client))
+    pid = await pid_of(client, "engine")
+    added = [it for it in gateway.family() if it.pid == pid]
+    world.config({"mcpServers": {}})
+    await until(lambda: not living(added))
+    assert (len(added), [it["removed"] for it in deltas(client)]) == (1, [[], ["engine__environment"]])

@@ -59,6 +59,10 @@ class Client:
         """Whether a request is open that will end by itself."""
         return any(it.method != "subscriptions/listen" for it in self.open_requests)
 
+    @property
+    def has_work(self) -> bool:
+        return self.is_awaited or (self._service is not None and self._service.has_parked_calls)
+
     def on_request(self, request: rpc.Request) -> None:
         is_modern = eras.is_modern(request.method, request.params)
         if not is_modern and request.method == "ping":

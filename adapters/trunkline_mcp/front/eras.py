@@ -34,6 +34,7 @@ _CACHED = frozenset(
 )
 _MODERN_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+_ALL_CONTENT_SINCE = max(_CONTENT_SINCE.values())
 _OLD_NOT_FOUND, _OLD_URL_NEEDED = -32002, -32042
 
 
@@ -80,7 +81,7 @@ def shape_result(result: Json, method: str, revision: str) -> Json:
         result = dict(result)
         data = result.pop("structuredContent")
         result["content"] = result.get("content") or [{"type": "text", "text": codec.to_text(data)}]
-    return _with_old_content(result, revision) if revision < max(_CONTENT_SINCE.values()) else result
+    return _with_old_content(result, revision) if revision < _ALL_CONTENT_SINCE else result
 
 
 def shape_error(error: rpc.RpcError, revision: str) -> rpc.RpcError:

@@ -37,7 +37,7 @@ class HttpApp:
         """Refuse new calls, and wait for the requests under way."""
         self._is_draining = True
         self._gateway.drain()
-        while any(it.is_awaited for it in (*self._stateless.values(), *self.sessions.clients())):
+        while any(it.has_work for it in (*self._stateless.values(), *self.sessions.clients())):
             await asyncio.sleep(0.02)
 
     def close(self) -> None:

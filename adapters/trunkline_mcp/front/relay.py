@@ -33,6 +33,7 @@ class Relay:
     stop: Callable[[str], None]
     permission: object = None
     """The user's answer, if another replica asked for it."""
+    is_first_round = True
     bound: Callable[[Outcome], Outcome] | None = None
 
     def __init__(
@@ -50,6 +51,11 @@ class Relay:
         self._giving_up: asyncio.TimerHandle | None = None
         self._held: Outcome | None = None
         self._could_not_ask = False
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether no server has heard of it, so that any replica can take the user's answer."""
+        return self.is_first_round and self._call is not None and self._call.awaits_user
 
     def progressed(self, progress: Json) -> None:
         token = protocol.meta_of(self._asked.params).get("progressToken")
@@ -111,7 +117,10 @@ class Relay:
             self._park()
 
     def expire(self, reason: str) -> None:
-        self.stop(reason)
+        if self._call and self.is_portable:
+            self._call.hand_over()
+        else:
+            self.stop(reason)
         self._unpark()
 
     def _answered(self, key: str, reply: rpc.Reply) -> None:
@@ -130,8 +139,7 @@ class Relay:
         loop = asyncio.get_running_loop()
         self._parked = loop.call_later(_PARKED_SEC, self.expire, "the client never answered its question")
         requests = {key: question for key, (question, _) in self._waiting.items()}
-        is_unsent = self._call is not None and self._call.awaits_user
-        place = {"parked": self._id, "home": self._relays.id, "awaitsPermission": is_unsent}
+        place = {"parked": self._id, "home": self._relays.id, "awaitsPermission": self.is_portable}
         self._need_input({"inputRequests": requests}, place)
 
     def _unpark(self) -> None:

@@ -53,7 +53,7 @@ class Relays:
         terms = Terms(keys.key_of(asked.params), opened.reach)
         call = self._toolbox.hub.new_call(call_id, params, asked.asker, terms)
         relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
-        relay.permission = opened.permission
+        relay.permission, relay.is_first_round = opened.permission, opened.reach is Reach.UNSENT
         if wish.max_chars or wish.is_indirect:
             relay.bound = partial(self._toolbox.bound, wish)
         relay.stop = asked.stop = call.cancel

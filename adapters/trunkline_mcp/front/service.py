@@ -78,6 +78,11 @@ class Service:
             if member.server.target.roots and (connection := member.server.connection):
                 connection.roots_changed()
 
+    @property
+    def has_parked_calls(self) -> bool:
+        """Calls that a server has begun, and that wait for the client's next round."""
+        return not all(it.is_portable for it in self._relays.parked.values())
+
     def close(self, reason: str) -> None:
         self._baseline.cancel()
         self._relays.close(reason)

@@ -76,7 +76,7 @@ def main(context: click.Context, /) -> None:
         context.color = False
     # By default, the collector goes over the growing heap hundreds of times during start-up, and again for
     # each burst of events.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
 
 
 for _command in (

@@ -7,6 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from trunkline.config.load import load_config, users_files
 from trunkline.config.model import Config, ConfigError
@@ -29,6 +30,7 @@ class LiveConfig:
         self._turn = asyncio.Lock()
         self._read_at = self._stamps()
         self.config = self._load()
+        self._filled = self._files_with_text()
 
     def paths(self) -> list[Path]:
         return [*filter(os.path.exists, users_files()), *self._given]
@@ -50,6 +52,7 @@ class LiveConfig:
             try:
                 new = self._load()
                 _check_nothing_broke(old, new)
+                self._check_none_was_emptied()
             except ConfigError as error:
                 if str(error) != self.error:
                     self.warn(f"The config was not reloaded, and the last good one stays in use. {error}")
@@ -69,16 +72,32 @@ class LiveConfig:
         config.max_name_length = self._max_name_length or config.max_name_length
         return config
 
+    def _files_with_text(self) -> set[Path]:
+        return {path for path in [*users_files(), *self._given] if (stamp := _stamp(path)) and stamp.size}
+
+    def _check_none_was_emptied(self) -> None:
+        """`generate > file` empties it first, and its rules must not lapse meanwhile."""
+        filled = self._files_with_text()
+        if emptied := self._filled - filled:
+            raise ConfigError(f"{min(emptied)} is now empty or gone. If that is meant, restart the gateway.")
+        self._filled = filled
+
     def _stamps(self) -> list[object]:
         return list(map(_stamp, [*users_files(), *self._given]))
 
 
-def _stamp(path: Path) -> object:
+class _Stamp(NamedTuple):
+    inode: int
+    changed: int
+    size: int
+
+
+def _stamp(path: Path) -> _Stamp | None:
     try:
         status = path.stat()
     except (OSError, ValueError):
         return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
+    return _Stamp(status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def _comparable(config: Config) -> object:

@@ -108,6 +108,10 @@ class Booking:
             self._poll.cancel()
         return self._failed("cancelled", reason)
 
+    def give_up(self) -> None:
+        """For a call that was written ahead, and is not to be sent after all."""
+        self._books.ledger.end(self._entry, unsent(self._entry, "cancelled", "it was given up"))
+
     def close(self, ending: Outcome) -> None:
         """Record a call that was sent or that the gate refused."""
         recorded = Ending(ending.status, ending.result, ending.error, ending.failure, ending.gate)
@@ -121,7 +125,7 @@ class Booking:
         def hear(holder: Recorded | StoreError | None) -> None:
             if self._is_over:
                 if self._entry.receipt:  # It was given up while the ledger was writing.
-                    self._books.ledger.end(self._entry, unsent(self._entry, "cancelled", "it was given up"))
+                    self.give_up()
             elif holder is None:
                 go_on()
             elif isinstance(holder, StoreError):

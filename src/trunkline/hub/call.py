@@ -86,6 +86,11 @@ class Call:
         elif self.outcome is None:
             self._finish(self._booking.abandon(reason))
 
+    def hand_over(self) -> None:
+        """End a call that awaits its user with no record, since another gateway may have had the answer."""
+        self.awaits_user = False
+        self._finish(outcome.refused(gate.denied("withdrawn")))
+
     def _consult_gate(self) -> None:
         is_repeat = self.repeats is not None
         if self.route is None:
@@ -116,8 +121,10 @@ class Call:
         return now if is_same else None
 
     def _send(self) -> None:
-        route = self._current_route() or self.route
-        assert route
+        if (route := self._current_route()) is None:  # It left while the ledger was writing.
+            self._booking.give_up()
+            self._finish(outcome.not_found(self.name))
+            return
         params = self._params | {"name": route.tool}
         if self._spans:
             params = self._spans.send(route.member.name, params)

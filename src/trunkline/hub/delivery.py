@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from time import monotonic
 
 from pydantic import ValidationError
 
@@ -45,9 +46,7 @@ class Delivery:
         self._on_outcome = on_outcome
         self._config = errand.member.config
         self._server = errand.member.server
-        self._loop = asyncio.get_running_loop()
-        self._began = self._last_heard = self._loop.time()
-        self._deadline = self._loop.call_later(self._config.tool_timeout_sec, self._check_deadline)
+        self._began = self._last_heard = monotonic()
         self._pause: asyncio.TimerHandle | None = None
         self._attempt: Attempt | None = None
         self._furthest = errand.reach
@@ -62,6 +61,7 @@ class Delivery:
 
     def start(self) -> None:
         self._server.calls.add(self)
+        self._server.wake_by(self._began + self._config.tool_timeout_sec)
         if len(self._server.calls) > (limit := self._config.max_concurrency):
             self._fail("overloaded", f"{limit} calls are already in flight (max_concurrency)")
         else:
@@ -71,7 +71,7 @@ class Delivery:
         self.abandon("cancelled", reason)
 
     def progressed(self, progress: Json) -> None:
-        self._last_heard = self._loop.time()
+        self._last_heard = monotonic()
         self._bystander.progressed(progress)
 
     def logged(self, message: Json) -> None:
@@ -80,7 +80,7 @@ class Delivery:
     def asked(self, question: Json, respond: Respond) -> Withdraw | None:
         def resume(response: Json) -> None:
             self._open_questions -= 1
-            self._last_heard = self._loop.time()
+            self._last_heard = monotonic()
             respond(response)
 
         self._open_questions += 1
@@ -111,7 +111,7 @@ class Delivery:
         # After a lost connection, the restart is the pause.
         pause = 0 if setback.kind == "connection_closed" else _PAUSE_SEC * 2 ** len(self._resent)
         pause = setback.retry_after or pause
-        in_time = self._loop.time() + pause < self._due()[0]
+        in_time = monotonic() + pause < self._due()[0]
         if (
             failure.safe_to_retry
             and setback.kind in _MAY_PASS
@@ -119,7 +119,7 @@ class Delivery:
             and in_time
         ):
             self._resent.append(failure)
-            self._pause = self._loop.call_later(pause, self._send)
+            self._pause = asyncio.get_running_loop().call_later(pause, self._send)
         else:
             self._finish(replace(outcome.failed(failure), error=setback.error))
 
@@ -147,11 +147,11 @@ class Delivery:
         def next_round(added: Json) -> None:
             if not self._is_over:
                 self._params = self._errand.params | added
-                self._pause = self._loop.call_later(
+                self._pause = asyncio.get_running_loop().call_later(
                     0 if "inputResponses" in added else _PAUSE_SEC, self._send
                 )
 
-        self._furthest, self._last_heard = Reach.HEARD, self._loop.time()
+        self._furthest, self._last_heard = Reach.HEARD, monotonic()
         self._rounds += 1
         wants_roots = any(it.get("method") == "roots/list" for it in rounds.questions_of(result).values())
         if wants_roots and not self._config.roots:
@@ -173,17 +173,15 @@ class Delivery:
 
     def _due(self) -> tuple[float, str]:
         silence, total = self._config.tool_timeout_sec, self._config.max_call_sec
-        heard = (
-            self._loop.time() if self._open_questions else self._last_heard
-        )  # A person may take their time.
+        heard = monotonic() if self._open_questions else self._last_heard  # A person may take their time.
         if heard + silence <= self._began + max(total, silence):
             return heard + silence, f"{silence:g} s (tool_timeout_sec)"
         return self._began + max(total, silence), f"{total:g} s (max_call_sec)"
 
-    def _check_deadline(self) -> None:
+    def check_deadline(self) -> None:
         due, limit = self._due()
-        if (left := due - self._loop.time()) > 0:
-            self._deadline = self._loop.call_later(left, self._check_deadline)
+        if due > monotonic():
+            self._server.wake_by(due)
         elif self.is_waiting:
             cause = f": {self._server.fault.detail}" if self._server.fault else ""
             self.abandon("unavailable", f"the server was not back within {limit}{cause}")
@@ -218,7 +216,6 @@ class Delivery:
 
     def _finish(self, ending: Outcome) -> None:
         self._is_over, self._attempt = True, None
-        self._deadline.cancel()
         if self._pause:
             self._pause.cancel()
         self._server.forget(self)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,7 @@ _ALWAYS_TOOL = "allow_always"
 _ALWAYS_READ_ONLY = "allow_read_only"
 
 
+@cache
 def allowed(settlement: Settlement) -> GateOutcome:
     return GateOutcome(disposition="allowed", origin="gateway", settlement=settlement)
 

@@ -1,8 +1,8 @@
 """One session's servers, merged into one roster."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import anyio
@@ -67,12 +67,12 @@ class Hub:
 
     async def replan(self, plan: Plan) -> None:
         """New servers start beside the old ones, and take over together, so that clients get one delta."""
-        members, old = self._members_for(plan), {it.name: it.server for it in self.members}
+        members, old = self._members_for(plan), {it.name: it.server for it in self._configured()}
         with anyio.move_on_after(_PATIENCE_SEC):
             for member in members:
                 if member.server is not old.get(member.name):
                     await member.server.started.wait()
-        new = {it.name: it.server for it in [*members, *self._own]}
+        new = {it.name: it.server for it in members}
         for name, server in new.items():
             if server.state == "starting" and name in old:  # As in a restart, its tools stay listed.
                 server.listing = old[name].listing
@@ -86,8 +86,7 @@ class Hub:
 
     def add_own_server(self, name: str, config: ServerConfig, connection: Connection) -> None:
         """One that runs inside the gateway. A configured server of the same name keeps that name."""
-        while name in self.reports or any(member.name == name for member in self.members):
-            name += "_"
+        name = _unused(name, {*self.reports, *(it.name for it in self.members)})
         self._own.append(member := Member(name, config, self._pool.adopt(config, connection, self.refresh)))
         self.members.append(member)
 
@@ -131,9 +130,12 @@ class Hub:
         while self.members:
             self._pool.release(self.members.pop().server, self.refresh)
 
+    def _configured(self) -> list[Member]:
+        return self.members[: len(self.members) - len(self._own)]
+
     def _members_for(self, plan: Plan) -> list[Member]:
         """A server that would be launched in the same way is kept."""
-        members, old = [], {it.name: it for it in self.members}
+        members, old = [], {it.name: it for it in self._configured()}
         for name, entry in plan.entries.items():
             if isinstance(entry, ServerConfig) and (entry.command or entry.url):
                 target, kept = self._pool.target_for(name, entry, self._offer), old.get(name)
@@ -146,6 +148,7 @@ class Hub:
         return members
 
     def _adopt(self, plan: Plan, members: list[Member]) -> None:
+        self._own = [replace(it, name=_unused(it.name, plan.entries)) for it in self._own]
         self.members[:] = [*members, *self._own]
         self.naming, self.context, self.gate.rules_by_file = plan.naming, plan.context, plan.rules_by_file
         self._listings = None
@@ -217,6 +220,12 @@ class Hub:
 
 
 _NO_OVERRIDE = Override.model_construct()
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _is_enabled(member: Member, tool: str) -> bool:

@@ -8,6 +8,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_SEC = 0.1
 _LONGEST_BACKOFF_SEC = 8.0
+_ALARM_GRAIN_SEC = 0.005
 _RELIST_PAUSE_SEC = 0.1  # Some servers announce a change each time they are listed.
 
 
@@ -34,6 +37,9 @@ class InFlight(Protocol):
     def is_waiting(self) -> bool: ...
 
     def abandon(self, kind: FailureKind, detail: str) -> None: ...
+
+    def check_deadline(self) -> None:
+        """End the call if it is due, or else `wake_by` when it will be."""
 
 
 class Server:
@@ -66,6 +72,8 @@ class Server:
         self._lifetime = anyio.CancelScope()
         self._attempt = anyio.CancelScope()
         self._is_retired = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_due = math.inf
         self.relisted.set()
 
     @property
@@ -82,6 +90,24 @@ class Server:
 
     def stop(self) -> None:
         self._lifetime.cancel()
+        if self._alarm and not self.calls:
+            self._alarm.cancel()
+
+    def wake_by(self, due: float) -> None:
+        """One timer serves all its calls, since nearly all end in time. `due` is on `time.monotonic`."""
+        if due < self._alarm_due:
+            if self._alarm:
+                self._alarm.cancel()
+            wait = max(due - time.monotonic(), _ALARM_GRAIN_SEC)
+            self._alarm, self._alarm_due = (
+                asyncio.get_running_loop().call_later(wait, self._check_deadlines),
+                due,
+            )
+
+    def _check_deadlines(self) -> None:
+        self._alarm_due = math.inf
+        for call in list(self.calls):
+            call.check_deadline()
 
     def retire(self) -> None:
         """Stop once its calls have ended. It is not started again for them."""

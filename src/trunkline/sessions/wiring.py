@@ -42,7 +42,8 @@ class Wiring:
         self._announce_disclosure()
 
     def _announce_disclosure(self) -> None:
-        report = self._toolbox.report()
-        if (report.deferred, report.activated) != self._disclosed:
-            self._disclosed = report.deferred, report.activated
-            self._emit(report)
+        toolbox = self._toolbox
+        deferred, activated = toolbox.disclosure.deferred, toolbox.activated()
+        if (deferred, activated) != self._disclosed:
+            self._disclosed = deferred, activated
+            self._emit(ev.ToolDisclosure(policy=toolbox.policy, deferred=deferred, activated=activated))

@@ -17,6 +17,7 @@ from trunkline.wire import codec
 RETRY_SEC = 1
 """How soon a write that failed is tried again."""
 
+_ALONE = contextlib.nullcontext()
 _BUSY_MS = 5000
 _BUSY_AGAIN_MS = 20  # A wait stalls every session, so a lock that outlasted one is not waited for again.
 _DAMAGED = "is damaged. Move its folder aside to start afresh; nothing in it has been replaced"
@@ -36,6 +37,7 @@ class Database:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "trunkline.db"
+        self._name = os.fspath(self.path)
         self.locks = Locks(folder / "locks")
         self.generation = 0
         """Grows each time that the file turns out to have been moved or removed."""
@@ -64,7 +66,7 @@ class Database:
         if self._connection is None:
             return
         try:
-            is_there = os.path.samestat(self._file, os.stat(self.path))
+            is_there = os.path.samestat(self._file, os.stat(self._name))
         except OSError:
             is_there = False
         if not is_there:
@@ -88,6 +90,10 @@ class Database:
                 connection.rollback()
                 if durable:
                     connection.execute("PRAGMA synchronous = NORMAL")
+
+    def together(self, statements: int) -> contextlib.AbstractContextManager[None]:
+        """One statement is a transaction by itself, and a cheaper one."""
+        return self.transaction() if statements > 1 else _ALONE
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from trunkline.config.model import Retention
 from trunkline.store.database import Database
-from trunkline.store.shelf import Shelf
 
 _STEP = 200
 _DAY_SEC = 86_400
@@ -17,7 +16,7 @@ _PRUNABLE = """(ended IS NOT NULL OR started < ?)
         SELECT 1 FROM sessions WHERE sessions.id = session AND (ended IS NULL OR delivered != 'no'))"""
 
 
-def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[None]:
+def prune(database: Database, prune_session: Callable[[str], bool], retention: Retention) -> Iterator[None]:
     """Yields after each step."""
     now = time.time()
     expired = f"SELECT key FROM keys WHERE expires < ? AND (ending IS NOT NULL OR expires < ?) LIMIT {_STEP}"
@@ -49,7 +48,7 @@ def prune(database: Database, shelf: Shelf, retention: Retention) -> Iterator[No
         elif changed < min(limit, updated):
             database.write("DELETE FROM roster_changes WHERE seq = ?", (change,))
         elif session is not None and updated < limit:
-            if shelf.prune(session):
+            if prune_session(session):
                 after = 0
             else:
                 passed_over.add(session)

@@ -17,12 +17,16 @@ Parts = dict[str, str]
 _MOST_HELD_CHARS = 32 * 1024 * 1024
 
 
+def warn_not_stored(error: StoreError) -> None:
+    log.warning("a long result is kept only in memory: %s", error)
+
+
 class ResultTable(Protocol):
     """Raises StoreError."""
 
     def put(self, owner: str, ref: str, expires: float, parts: bytes) -> None: ...
 
-    def get(self, owner: str, ref: str) -> tuple[float, bytes] | None: ...
+    async def get(self, owner: str, ref: str) -> tuple[float, bytes] | None: ...
 
 
 class SqliteResults:
@@ -34,7 +38,7 @@ class SqliteResults:
             "INSERT INTO results VALUES (?, ?, ?, ?)", (ref, storable(owner), expires, parts)
         )
 
-    def get(self, owner: str, ref: str) -> tuple[float, bytes] | None:
+    async def get(self, owner: str, ref: str) -> tuple[float, bytes] | None:
         sql = "SELECT expires, parts FROM results WHERE ref = ? AND owner = ?"
         return next(iter(self._database.read(sql, (storable(ref), storable(owner)))), None)
 
@@ -55,12 +59,12 @@ class KeptResults:
         try:
             self._table.put(owner, ref, expires, masked)
         except StoreError as error:
-            log.warning("a long result is kept only in memory: %s", error)
+            warn_not_stored(error)
 
-    def get(self, owner: str, ref: str) -> Parts | None:
+    async def get(self, owner: str, ref: str) -> Parts | None:
         """None if it has expired, or is another's. Raises StoreError."""
         if (key := (owner, ref)) not in self._held:
-            if (row := self._table.get(owner, ref)) is None:
+            if (row := await self._table.get(owner, ref)) is None:
                 return None
             try:
                 self._hold(key, row[0], codec.decode(row[1], 2))
@@ -71,6 +75,8 @@ class KeptResults:
         return parts if expires > time.time() else None
 
     def _hold(self, key: tuple[str, str], expires: float, parts: Parts) -> None:
+        if key in self._held:  # Two readers fetched it at once.
+            return
         self._held[key] = expires, parts
         self._held_chars += sum(map(len, parts.values()))
         while self._held_chars > _MOST_HELD_CHARS and len(self._held) > 1:

@@ -9,7 +9,6 @@ import contextlib
 import logging
 import secrets
 import time
-from collections import deque
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
@@ -28,6 +27,8 @@ _PAGE = 64
 _COLUMNS = ", ".join(rows.COLUMNS)
 _INSERT = """INSERT INTO calls (gateway, id, client, session, name, server, tool, digest, started, arguments)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+# A row's number can be used again once it is pruned, so the id is checked too.
+_END = "UPDATE calls SET ended = ?, delivered = ?, standing = ?, ending = ? WHERE seq = ? AND id = ?"
 
 
 class SqliteLedger:
@@ -37,9 +38,10 @@ class SqliteLedger:
         self._gateway = ""
         self._life: Lock | None = None
         self._generation = database.generation
-        self._has_refused = False
+        self._beginning: list[tuple[Entry, Holder]] = []
+        self._is_scheduled = self._has_refused = False
         self._retry: asyncio.TimerHandle | None = None
-        self._unwritten: deque[tuple[Entry, Ending, float]] = deque()
+        self._unwritten: list[tuple[Entry, Ending, float]] = []
         """Endings that the store did not take. No call begins until they are written."""
 
     def recall(self, entry: Entry, then: Holder) -> None:
@@ -53,28 +55,25 @@ class SqliteLedger:
         then(holder)
 
     def begin(self, entry: Entry, then: Holder) -> None:
-        holder: Recorded | StoreError | None = None
+        if entry.key is None and entry.session is None:
+            self._beginning.append((entry, then))
+            self._write_soon()
+            return
+        holder: Recorded | StoreError | None
         try:
             self._database.verify()
             self._catch_up()
-            if entry.key is None and entry.session is None:
-                entry.receipt = self._insert(entry)
-            else:
-                holder = self._begin_durably(entry)
+            holder = self._begin_durably(entry)
         except StoreError as error:
             holder, self._has_refused = error, True
         then(holder)
 
     def end(self, entry: Entry, ending: Ending) -> None:
         self._unwritten.append((entry, ending, time.time()))
-        try:
-            self._catch_up()
-        except StoreError as error:
-            if entry.receipt is None:
-                self._unwritten.pop()  # It never ran, and such entries could pile up without end.
-            else:
-                log.warning("the end of call %s is not recorded yet: %s", entry.id, error)
-                self._retry_later()
+        if entry.receipt and entry.key is None and entry.session is None:
+            self._write_soon()
+        elif self._try_to_catch_up() and entry.receipt is None:
+            self._unwritten.pop()  # It never ran, and such entries could pile up without end.
 
     def may_send(self, entry: Entry) -> bool:
         return True  # Only the end of this process frees its lock.
@@ -122,7 +121,7 @@ class SqliteLedger:
             self._database.write("UPDATE calls SET finding = ? WHERE seq = ? AND id = ?", values)
 
     async def settle(self) -> None:
-        pass
+        self._write_together()
 
     def close(self) -> None:
         if self._retry:
@@ -140,25 +139,61 @@ class SqliteLedger:
             self._has_refused = False
         return not self._has_refused
 
-    def _retry_later(self) -> None:
-        def retry() -> None:
-            try:
-                self._database.verify()
-                self._catch_up()
-            except StoreError:
-                self._retry_later()
+    def _write_soon(self) -> None:
+        """Calls of one turn of the loop share a commit, which is ahead of the write of their answers."""
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._write_together)
 
-        if self._retry:
-            self._retry.cancel()
-        self._retry = asyncio.get_running_loop().call_later(RETRY_SEC, retry)
+    def _write_together(self) -> None:
+        self._is_scheduled = False
+        beginning, self._beginning = self._beginning, []
+        if not beginning:
+            self._try_to_catch_up()
+            return
+        trouble = None
+        try:
+            self._database.verify()
+            self._catch_up()
+            with self._database.together(len(beginning)):
+                receipts = [self._insert(entry) for entry, _ in beginning]
+            for (entry, _), receipt in zip(beginning, receipts, strict=True):
+                entry.receipt = receipt
+        except StoreError as error:
+            trouble, self._has_refused = error, True
+        for _, then in beginning:
+            then(trouble)
+
+    def _try_to_catch_up(self) -> StoreError | None:
+        try:
+            if self._retry:
+                self._database.verify()
+            self._catch_up()
+        except StoreError as error:
+            if self._retry:
+                self._retry.cancel()
+            elif any(entry.receipt for entry, *_ in self._unwritten):
+                log.warning("the end of a call is not recorded yet: %s", error)
+            self._retry = asyncio.get_running_loop().call_later(RETRY_SEC, self._try_to_catch_up)
+            return error
+        self._retry = None
+        return None
 
     def _catch_up(self) -> None:
         if self._life and self._generation != self._database.generation:
             self._life.release()  # It went with the old store.
             self._life = None
-        while self._unwritten:
-            self._write_ending(*self._unwritten[0])
-            self._unwritten.popleft()
+        if unwritten := self._unwritten:
+            is_one_statement = (
+                len(unwritten) == 1 and self._row_of(entry := unwritten[0][0]) and not entry.key
+            )
+            with self._database.together(1 if is_one_statement else 2):
+                for ended in unwritten:
+                    self._write_ending(*ended)
+            unwritten.clear()
+
+    def _row_of(self, entry: Entry) -> int | None:
+        return entry.receipt[1] if entry.receipt and entry.receipt[0] == self._database.generation else None
 
     def _begin_durably(self, entry: Entry) -> Recorded | None:
         with self._database.transaction(durable=True):
@@ -184,23 +219,13 @@ class SqliteLedger:
     def _write_ending(self, entry: Entry, ending: Ending, moment: float) -> None:
         whole, kept = rows.encode_ending(ending)
         delivered = ending.failure.delivered if ending.failure else None
-        # A row's number can be used again once it is pruned, so the id is checked too.
-        update = (
-            "UPDATE calls SET ended = max(?, started), delivered = ?, standing = ?, ending = ?"
-            " WHERE seq = ? AND id = ?"
-        )
-        seq = entry.receipt[1] if entry.receipt and entry.receipt[0] == self._database.generation else None
-        if seq and entry.key is None:
-            self._database.write(update, (moment, delivered, ending.standing, kept, seq, entry.id))
-            return
-        with self._database.transaction():
-            seq = seq or self._insert(entry)[1]
-            self._database.write(update, (moment, delivered, ending.standing, kept, seq, entry.id))
-            if ending.releases_key:
-                self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
-            else:
-                values = (whole, moment + self._key_lifetime_sec, seq)
-                self._database.write("UPDATE keys SET ending = ?, expires = ? WHERE call = ?", values)
+        seq = self._row_of(entry) or self._insert(entry)[1]
+        self._database.write(_END, (moment, delivered, ending.standing, kept, seq, entry.id))
+        if entry.key and ending.releases_key:
+            self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
+        elif entry.key:
+            values = (whole, moment + self._key_lifetime_sec, seq)
+            self._database.write("UPDATE keys SET ending = ?, expires = ? WHERE call = ?", values)
 
     def _holder(self, entry: Entry) -> Recorded | None:
         sql = f"SELECT expires, {_COLUMNS}, keys.ending FROM keys JOIN calls ON seq = call WHERE key = ?"

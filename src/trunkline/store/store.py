@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -16,8 +17,10 @@ from trunkline.store.ledger import Ledger
 from trunkline.store.pruning import prune
 from trunkline.store.results import KeptResults, ResultTable, SqliteResults
 from trunkline.store.roster_changes import RosterChanges
-from trunkline.store.shelf import Shelf
 from trunkline.store.sqlite_ledger import SqliteLedger
+
+if TYPE_CHECKING:
+    from trunkline.store.shelf import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +44,18 @@ class Store:
         self.grants = Grants(self._database)
         self.results = KeptResults(table, retention.result_hours * 3600)
         self.roster_changes = RosterChanges(self._database)
-        self.shelf = Shelf(self._database)
+
+    @cached_property
+    def shelf(self) -> "Shelf":
+        from trunkline.store.shelf import Shelf  # It needs the event union, which an MCP client does not.
+
+        return Shelf(self._database)
 
     async def keep_pruned(self) -> None:
         last_trouble = None
         while True:
             try:
-                for _ in prune(self._database, self.shelf, self._retention):
+                for _ in prune(self._database, lambda it: self.shelf.prune(it), self._retention):
                     await anyio.sleep(0.002)  # Lets other processes write too.
                 if self._prune_shared:
                     await self._prune_shared()

@@ -145,10 +145,14 @@ async def test_calls_past_the_limit_are_refused_and_a_cancel_frees_a_place(world
             ("overloaded", "no", True),
             True,
         )
+        await until(world.ran)
         holding.call.cancel("test")
-        assert verdict(await holding) == ("cancelled", "no", True)  # It had not left the gateway yet.
+        assert verdict(await holding) == ("cancelled", "unknown", False)
+        early = Caller(hub, "echo")
+        early.call.cancel("test")
+        assert verdict(await early) == ("cancelled", "no", True)  # It had not left the gateway yet.
         assert not (await Caller(hub, "peek")).is_error
-    assert world.ran() == ["peek"]
+    assert world.ran() == ["hold", "peek"]
 
 
 async def test_answers_that_cannot_be_used_are_yes_and_the_connection_carries_on(world):

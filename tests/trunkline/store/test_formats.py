@@ -31,7 +31,9 @@ async def test_a_stored_sample_of_each_format(world, launch, serve, store, versi
     for command, lines in expected.items():
         assert world.listed(*command.split()) == lines
     session = expected["sessions"][0]["sessionId"]
-    assert store.results.get(session, "rsample") == ({"text": "The whole result."} if version > 1 else None)
+    assert await store.results.get(session, "rsample") == (
+        {"text": "The whole result."} if version > 1 else None
+    )
     changed = [tool["name"] for change in store.roster_changes.latest(9) for tool in change.tools]
     assert changed == (["files__echo"] if version > 1 else [])
     assert sorted(it.standing for it in store.ledger.timings(0)) == ["in_doubt", "ok", "ok"]

@@ -101,6 +101,6 @@ async def test_a_key_is_held_released_handed_to_the_next_round_and_kept_apart_by
 async def test_results_signed_state_and_rates(open_store):
     store = open_store()
     store.results.put("me", "r", {"text": "\0é"})
-    assert [open_store().results.get(it, "r") for it in ("me", "you\0")] == [{"text": "\0é"}, None]
+    assert [await open_store().results.get(it, "r") for it in ("me", "you\0")] == [{"text": "\0é"}, None]
     assert [await store.coordination.spend(it, 60) for it in "aab"] == [True, False, True]
     assert [await store.coordination.take_turn(it, 2) for it in "aaab"] == [True, True, False, True]

@@ -9,22 +9,18 @@ from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
-import anyio
-
 from trunkline.app import Options
 from trunkline.cli.doctor import host_entries
 from trunkline.cli.doctor.engines import check_engine
 from trunkline.cli.doctor.finding import Check, Finding, from_message, settled
 from trunkline.cli.doctor.servers import check_server
+from trunkline.cli.doctor.stores import check_shared_store, check_store
 from trunkline.cli.setup.hosts import HOSTS, Host
 from trunkline.config.files import merge_file
-from trunkline.config.folders import state_folder
 from trunkline.config.load import users_files
 from trunkline.config.model import Config, ConfigError
 from trunkline.config.secrets import secrets_in
 from trunkline.sessions.line_engine import flag_value
-from trunkline.store.database import Database
-from trunkline.store.errors import StoreError
 from trunkline.store.redaction import REDACTOR
 
 
@@ -50,7 +46,10 @@ def plan(host: Host | None, file: Path | None, options: Options, timeout: float)
         checks.append(
             settled("server", "", Finding("skipped", "none is configured. Name a file with --config"))
         )
-    return [*checks, Check("store", "", _check_store)]
+    checks.append(Check("store", "", check_store))
+    if config.store:
+        checks.append(Check("store", "postgres", partial(check_shared_store, config)))
+    return checks
 
 
 def _other_hosts() -> Iterator[Check]:
@@ -112,22 +111,3 @@ def _engines(config: Config, options: Options, timeout: float, *, is_needed: boo
         Check("engine", it, partial(check_engine, replace(options, engine=it), timeout)) for it in names
     ]
     return checks or [settled("engine", "", Finding("skipped", "none is named, and MCP alone needs none"))]
-
-
-async def _check_store() -> Finding:
-    """In a thread, since a large or locked store would hold up the other checks."""
-    return await anyio.to_thread.run_sync(_try_store)
-
-
-def _try_store() -> Finding:
-    database = Database(state_folder() / "store")
-    try:
-        if database.read("PRAGMA quick_check(1)") != [("ok",)]:
-            raise database.damaged()
-        with database.transaction():  # Only a write shows that it can be written.
-            database.write(f"PRAGMA user_version = {database.read('PRAGMA user_version')[0][0]}")
-    except StoreError as error:
-        return from_message(error, "Move its folder aside to start afresh.")
-    finally:
-        database.close()
-    return Finding("ok", str(database.path))

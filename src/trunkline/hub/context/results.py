@@ -56,8 +56,8 @@ class Results:
         cut["_meta"] = (meta if isinstance(meta := result.get("_meta"), dict) else {}) | cut["_meta"]
         return {key: it for key, it in result.items() if keeps_data or key != _STRUCTURED} | cut
 
-    def read(self, asked: Read, max_chars: int | None, max_items: int | None) -> Json:
-        if (parts := self._kept.get(self._owner, asked.ref)) is None:
+    async def read(self, asked: Read, max_chars: int | None, max_items: int | None) -> Json:
+        if (parts := await self._kept.get(self._owner, asked.ref)) is None:
             raise Misuse(_GONE)
         part = asked.part if asked.part in parts else "text"
         text, offset = parts[part], asked.offset or 0

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from trunkline.config.entries import ResultsEntry
 from trunkline.config.model import DisclosurePolicy
-from trunkline.events import union as ev
 from trunkline.events.parts import Budget
 from trunkline.events.record import Json
 from trunkline.hub.context import own_tools, tool_cards
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 _INVALID_PARAMS = -32602
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Wish:
     """A call as its client means it, whether it came directly or through `call_tool`."""
 
@@ -61,7 +60,7 @@ class Toolbox:
         return budget_for(self.hub.context, self._window_tokens)
 
     @property
-    def _policy(self) -> DisclosurePolicy:
+    def policy(self) -> DisclosurePolicy:
         usual: DisclosurePolicy = "auto" if self._for_engine else "never"
         return "never" if self._is_aside else self.hub.context.disclosure or usual
 
@@ -72,7 +71,7 @@ class Toolbox:
             cuts_any = any(map(self._limit, roster.usable.values()))
             always = [own_tools.READ_TOOL] if cuts_any else []
             chars, most = self.budget.schema_chars, self._most_tools
-            self._disclosed = roster, disclose(roster, self._policy, chars, most, self._shown, always)
+            self._disclosed = roster, disclose(roster, self.policy, chars, most, self._shown, always)
         return self._disclosed[1]
 
     def fit(self, window_tokens: int | None) -> None:
@@ -85,14 +84,12 @@ class Toolbox:
         self._is_aside, self._disclosed = True, None
         self.on_change()
 
-    def report(self) -> ev.ToolDisclosure:
-        deferred = self.disclosure.deferred
-        activated = sorted(self._activated.intersection(deferred))
-        return ev.ToolDisclosure(policy=self._policy, deferred=deferred, activated=activated)
+    def activated(self) -> list[str]:
+        return sorted(self._activated.intersection(self.disclosure.deferred))
 
     def owns(self, name: str) -> bool:
         """Whether it is listed now does not matter: a model may remember it from before."""
-        return name in own_tools.NAMES and (self._policy != "never" or name in self.disclosure.own_names)
+        return name in own_tools.NAMES and (self.policy != "never" or name in self.disclosure.own_names)
 
     def understand(self, name: str, arguments: Json) -> Wish:
         if name != own_tools.CALL or not self.owns(name):
@@ -132,7 +129,7 @@ class Toolbox:
             if name == own_tools.READ:
                 asked = read_arguments(own_tools.Read, name, arguments)
                 max_chars = asked.allowed("max_chars", self.budget.result_chars)
-                return Outcome(self._results.read(asked, max_chars, self._max_items(asked)))
+                return Outcome(await self._results.read(asked, max_chars, self._max_items(asked)))
             await self.hub.catch_up()
             if name == own_tools.SEARCH:
                 answer = await self._search(read_arguments(own_tools.Search, name, arguments))

@@ -10,6 +10,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -27,6 +28,9 @@ _MOST_CONNECTIONS = 8
 _CONNECT_SEC = 3
 _STATEMENT_SEC = 5
 _READ_SEC = 15
+# The server gives up first, or each connection that is severed would stay there, waiting for its lock.
+_LIMIT_STATEMENTS = f"SET statement_timeout = '{_STATEMENT_SEC - 1}s'"
+_LIMIT_LOCK_WAITS = "SET lock_timeout = '1s'"
 _SETTINGS: dict[str, Any] = {
     "autocommit": True,
     "connect_timeout": _CONNECT_SEC,
@@ -45,7 +49,6 @@ class Connections:
         self._idle: list[psycopg.AsyncConnection[Any]] = []
         self._turns = asyncio.Semaphore(_MOST_CONNECTIONS)
         self._blocking: psycopg.Connection[Any] | None = None
-        self._setting_up = threading.Lock()
 
     async def run(self, sql: str, values: Values | None = None, *, is_heartbeat: bool = False) -> list[Any]:
         """The heartbeat never queues, or load could pass for death."""
@@ -55,9 +58,12 @@ class Connections:
             with self._explaining():
                 if self.signing_key is None:
                     await asyncio.to_thread(self._set_up)
-                connection = self._idle.pop() if self._idle else await self._connect()
+                is_new = not self._idle
+                connection = await self._connect() if is_new else self._idle.pop()
                 timer = asyncio.get_running_loop().call_later(_STATEMENT_SEC, _sever, connection)
                 try:
+                    if is_new:
+                        await connection.execute(_LIMIT_STATEMENTS)
                     cursor = await connection.execute(sql, values)
                     rows = await cursor.fetchall() if cursor.description else []
                 except BaseException:
@@ -70,7 +76,7 @@ class Connections:
                 return rows
 
     def run_now(self, sql: str, values: Values | None = None) -> list[Any]:
-        """For what is rare, and whose callers cannot wait in the background. It must be safe to repeat."""
+        """For reading the ledger, which is rare and blocks. The statement must be safe to repeat."""
         if self.outage:
             raise self.outage
         with self._explaining():
@@ -82,6 +88,7 @@ class Connections:
                 self._blocking.close()
             self._blocking = None
             self._blocking = psycopg.connect(self._url, **_SETTINGS)
+            _execute(self._blocking, _LIMIT_LOCK_WAITS)
             return _execute(self._blocking, sql, values)
 
     def check_format(self, version: int) -> None:
@@ -106,29 +113,26 @@ class Connections:
 
     def _set_up(self) -> None:
         """Gateways that start together take turns, and all but the first find nothing to do."""
-        with self._setting_up:
-            if self.signing_key is not None:
-                return
-            with psycopg.connect(self._url, **_SETTINGS) as connection, connection.transaction():
-                connection.execute("SET LOCAL idle_in_transaction_session_timeout = '10s'")
-                connection.execute("SELECT pg_advisory_xact_lock(%s)", (APPLICATION_ID,))
-                if connection.execute("SELECT to_regclass('trunkline_format')").fetchall() == [(None,)]:
-                    connection.execute("CREATE TABLE trunkline_format (version int, signing_key bytea)")
-                    connection.execute(
-                        "INSERT INTO trunkline_format VALUES (0, %s)", (secrets.token_bytes(32),)
-                    )
-                ((version, key),) = connection.execute("SELECT * FROM trunkline_format").fetchall()
-                self.check_format(version)
-                for migration in MIGRATIONS[version:]:
-                    connection.execute(migration)
-                    connection.execute("UPDATE trunkline_format SET version = version + 1")
-            self.signing_key = key
+        with psycopg.connect(self._url, **_SETTINGS) as connection, connection.transaction():
+            run = partial(_execute, connection)
+            run("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+            run(f"SET LOCAL lock_timeout = '{_CONNECT_SEC}s'")
+            run(f"SELECT pg_advisory_xact_lock({APPLICATION_ID})")
+            if run("SELECT to_regclass('trunkline_format')") == [(None,)]:
+                run("CREATE TABLE trunkline_format (version int, signing_key bytea)")
+                run("INSERT INTO trunkline_format VALUES (0, %(key)s)", {"key": secrets.token_bytes(32)})
+            ((version, key),) = run("SELECT * FROM trunkline_format")
+            self.check_format(version)
+            for migration in MIGRATIONS[version:]:
+                connection.execute(migration)  # It may take as long as it needs.
+                run("UPDATE trunkline_format SET version = version + 1")
+        self.signing_key = key
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except psycopg.Error as error:
+        except (psycopg.Error, UnicodeError) as error:  # The latter is for a host name with a typo.
             cause = one_line(REDACTOR.text(str(error)), 300).rstrip(".")
             raise StoreError(f"{self._name()} cannot be used: {cause}.") from None
 
@@ -138,7 +142,7 @@ class Connections:
         return "The PostgreSQL store"
 
 
-def _execute(connection: psycopg.Connection[Any], sql: str, values: Values | None) -> list[Any]:
+def _execute(connection: psycopg.Connection[Any], sql: str, values: Values | None = None) -> list[Any]:
     (timer := threading.Timer(_READ_SEC, _sever, [connection])).start()
     try:
         cursor = connection.execute(sql, values)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 LEASE_SEC = 10
 _MARGIN_SEC = 2
 _RENEW_SEC = 1
+_STEADY_SEC = LEASE_SEC / 2
 _SOON_SEC = 0.2
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It counts the time spent suspended.
 
@@ -32,7 +33,7 @@ REAP = f"""
     WITH lapsed AS (
         DELETE FROM trunkline_gateways WHERE id IN (
             SELECT id FROM trunkline_gateways
-            WHERE alive_until < now() AND pg_postmaster_start_time() < now() - interval '{LEASE_SEC / 2} s'
+            WHERE alive_until < now() AND pg_postmaster_start_time() < now() - interval '{_STEADY_SEC} s'
             FOR UPDATE SKIP LOCKED)
         RETURNING id),
     orphans AS (
@@ -48,7 +49,7 @@ class Lease:
     def __init__(self, connections: Connections) -> None:
         self.id = ""
         self._connections = connections
-        self._ends = 0.0
+        self._ends = self._valid_since = 0.0
         self._beat = asyncio.Event()
         self._hurry = asyncio.Event()
 
@@ -71,7 +72,9 @@ class Lease:
             self._hurry.clear()
             try:
                 await self._renew()
-                await connections.run(REAP, is_heartbeat=True)
+                # What cut this replica off may have cut off the others, who need time to come back too.
+                if time.clock_gettime(_CLOCK) > self._valid_since + _STEADY_SEC:
+                    await connections.run(REAP, is_heartbeat=True)
                 trouble = None
             except StoreError as error:
                 trouble = error
@@ -95,4 +98,6 @@ class Lease:
             rows = await run(_BEGIN, {"id": fresh}, is_heartbeat=True)
             self.id = fresh
         self._connections.check_format(rows[0][0])
+        if not self.is_valid:
+            self._valid_since = time.clock_gettime(_CLOCK)
         self._ends = asked + LEASE_SEC - _MARGIN_SEC

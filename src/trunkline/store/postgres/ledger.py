@@ -42,10 +42,11 @@ _END = f"UPDATE trunkline_calls SET {_ENDING} WHERE id = %(id)s AND standing IS 
 _END_UNBEGUN = f"""INSERT INTO trunkline_calls AS calls ({_FACTS}, ended, delivered, standing, ending)
     VALUES ({_FACT_VALUES}, %(ended)s, %(delivered)s, %(standing)s, %(kept)s)
     ON CONFLICT (id) DO UPDATE SET {_ENDING} WHERE calls.standing IS NULL"""
-_RELEASE_KEY = (
-    "WITH closed AS ({} RETURNING id) DELETE FROM trunkline_keys WHERE call IN (SELECT id FROM closed)"
-)
-_SETTLE_KEY = f"""WITH closed AS ({{}} RETURNING id)
+# A statement of its own, or it could not see a key that was committed while the last one waited.
+_RELEASE_UNBEGUN_KEY = "DELETE FROM trunkline_keys WHERE call = %(id)s AND standing IS NULL"
+_END_AND_RELEASE_KEY = f"""WITH closed AS ({_END} RETURNING id)
+    DELETE FROM trunkline_keys WHERE call IN (SELECT id FROM closed)"""
+_END_AND_SETTLE_KEY = f"""WITH closed AS ({_END} RETURNING id)
     UPDATE trunkline_keys SET standing = %(standing)s, ending = %(whole)s, expires = {_EXPIRY}
     WHERE call IN (SELECT id FROM closed)"""
 
@@ -75,7 +76,8 @@ class PostgresLedger:
         return self._lease.is_valid and not self._connections.outage
 
     def calls(self, query: Query) -> Iterator[Recorded]:
-        self._connections.run_now(REAP)
+        if self._heartbeat is None:  # There may be no gateway left to do it.
+            self._connections.run_now(REAP)
         tests = {
             "? IN (name, tool)": query.tool,
             "delivered = ?": query.verdict,
@@ -175,12 +177,16 @@ class PostgresLedger:
             "kept": kept,
             "delivered": ending.failure.delivered if ending.failure else None,
         }
-        sql = _END if entry.receipt else _END_UNBEGUN
-        if entry.key:
-            sql = (_RELEASE_KEY if ending.releases_key else _SETTLE_KEY).format(sql)
+        if not entry.key:
+            statements = [_END if entry.receipt else _END_UNBEGUN]
+        elif entry.receipt:
+            statements = [_END_AND_RELEASE_KEY if ending.releases_key else _END_AND_SETTLE_KEY]
+        else:
+            statements = [_END_UNBEGUN, _RELEASE_UNBEGUN_KEY]
         while True:
             with contextlib.suppress(StoreError):
-                await self._connections.run(sql, values)
+                for sql in statements:
+                    await self._connections.run(sql, values)
                 return
             if not is_owed:
                 return

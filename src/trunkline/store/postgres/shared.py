@@ -1,13 +1,18 @@
 """What replicas share besides the ledger: results, the use of signed state, and clients' rates."""
 
+import asyncio
 import secrets
 import time
 
 from trunkline.config.model import Retention
-from trunkline.store.postgres.connections import Connections
+from trunkline.store.errors import StoreError
+from trunkline.store.postgres.connections import Connections, Values
+from trunkline.store.results import warn_not_stored
 from trunkline.store.rows import plain
 
 _STEP = 5000
+_LOOK_AFTER_SEC = (0, 0.1, 1)  # Another replica may still be writing it.
+_KEEP = "INSERT INTO trunkline_results VALUES (%(ref)s, %(owner)s, %(expires)s, %(parts)b)"
 _NOW = "extract(epoch FROM now())::float8"
 _TAKE = f"""INSERT INTO trunkline_rates AS rates VALUES (%(client)s, {_NOW} + %(cost)s)
     ON CONFLICT (client) DO UPDATE SET paid_until = greatest(rates.paid_until, {_NOW}) + %(cost)s
@@ -26,19 +31,30 @@ _OLD = {
 
 
 class PostgresResults:
+    """Writes in the background, while the replica that made the result answers from memory."""
+
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
+        self._writes: set[asyncio.Task[None]] = set()
 
     def put(self, owner: str, ref: str, expires: float, parts: bytes) -> None:
-        sql = """INSERT INTO trunkline_results VALUES (%(ref)s, %(owner)s, %(expires)s, %(parts)b)
-            ON CONFLICT DO NOTHING"""
-        self._connections.run_now(
-            sql, {"ref": ref, "owner": plain(owner), "expires": expires, "parts": parts}
-        )
+        values = {"ref": ref, "owner": plain(owner), "expires": expires, "parts": parts}
+        self._writes.add(task := asyncio.create_task(self._write(values)))
+        task.add_done_callback(self._writes.discard)
 
-    def get(self, owner: str, ref: str) -> tuple[float, bytes] | None:
+    async def get(self, owner: str, ref: str) -> tuple[float, bytes] | None:
         sql = "SELECT expires, parts FROM trunkline_results WHERE ref = %(ref)s AND owner = %(owner)s"
-        return next(iter(self._connections.run_now(sql, {"ref": plain(ref), "owner": plain(owner)})), None)
+        for pause in _LOOK_AFTER_SEC:
+            await asyncio.sleep(pause)
+            if found := await self._connections.run(sql, {"ref": plain(ref), "owner": plain(owner)}):
+                return found[0][0], found[0][1]
+        return None
+
+    async def _write(self, values: Values) -> None:
+        try:
+            await self._connections.run(_KEEP, values)
+        except StoreError as error:
+            warn_not_stored(error)
 
 
 class Replicas:

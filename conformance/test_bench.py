@@ -33,7 +33,7 @@ def test_a_run_saves_its_rounds_draws_them_and_rewrites_only_its_own_tables(tmp_
     ("arguments", "row"),
     [
         (["acp", "--only", "trunkline"], "| Trunkline, with the config |"),
-        (["scale", "--only", "bytes,calls,events"], "| Calls in flight, 1 and 10 |"),
+        (["scale", "--only", "calls"], "| Calls in flight, 1 and 10 |"),
         (["search"], "| Plain FTS5 |"),
     ],
 )

@@ -80,6 +80,8 @@ async def _converse(lines: list[bytes | Oversized]) -> None:
                 message, has_unreadable = None, True
             for item in _items(message) if peer.takes_batches else [message]:
                 match item:
+                    case {"result": _} | {"error": _} if not isinstance(item.get("method"), str):
+                        pass  # An answer, however malformed, is never answered.
                     case {"method": method} if is_request(item) and method is not None:
                         owed[item["id"]] += 1
                     case {"method": "notifications/cancelled", "params": {"requestId": number}}:

@@ -8,7 +8,6 @@ from typing import Any
 from trunkline.wire import trace
 from trunkline.wire.batch import is_answer
 from trunkline.wire.pipes import Outgoing
-from trunkline.wire.process import within
 from trunkline_mcp import protocol
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -16,6 +15,7 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 _BACKLOG_BYTES = 1024 * 1024
 _KEEP_ALIVE_SEC = 15
+_QUICK_SEC = 0.05
 _STREAM_HEADERS = {
     "content-type": "text/event-stream",
     "cache-control": "no-cache",
@@ -30,8 +30,11 @@ _MODERN_STATUSES = {
 
 
 async def send_whole(send: Send, status: int, body: bytes, headers: Mapping[str, str]) -> None:
-    kind = {"content-type": "application/json"} if body else {}
-    await _send_head(send, status, {**kind, "content-length": str(len(body)), **headers})
+    head = _head(status, headers)
+    head["headers"].append((b"content-length", b"%d" % len(body)))
+    if body:
+        head["headers"].append((b"content-type", b"application/json"))
+    await send(head)
     await send({"type": "http.response.body", "body": body})
 
 
@@ -43,8 +46,8 @@ class Outbox:
         self._messages: list[bytes] = []
         self._size = 0
         self._is_complete = False
-        self._news = asyncio.Event()
-        self._carrier: object = None
+        self._waker: asyncio.Future[None] | None = None
+        self._carrier: asyncio.Task[None] | None = None
 
     @property
     def is_full(self) -> bool:
@@ -60,42 +63,71 @@ class Outbox:
         self._messages.append(text)
         self._size += len(text)
         self._is_complete |= self._ends_with_answer and is_answer(text)
-        self._news.set()
+        self._wake()
         return Outgoing(b"")
 
     def end(self) -> None:
         self._is_complete = True
-        self._news.set()
+        self._wake()
 
     async def carry(
         self, receive: Receive, send: Send, headers: Mapping[str, str], *, is_modern: bool
     ) -> None:
         """Returns when all is sent, when the client goes away, or when another response takes over."""
-        self._news.set()  # An earlier carrier wakes, and finds itself replaced.
-        news = self._news = asyncio.Event()
+        if self._ends_with_answer and not self._messages:
+            await self._news(_QUICK_SEC)  # Most answers come before it is worth watching the connection.
+        if self._has_lone_answer:
+            await self._send_answer(send, headers, is_modern)
+            return
+        self._wake()  # An earlier carrier finds itself replaced.
         gone = self._carrier = asyncio.create_task(_disconnected(receive))
-        gone.add_done_callback(lambda _: news.set())
+        gone.add_done_callback(lambda _: self._wake() if self._carrier is gone else None)
         try:
             if self._ends_with_answer and not self._messages:
-                await within(_KEEP_ALIVE_SEC, news)
-            if self._ends_with_answer and self._is_complete and len(self._messages) == 1:
-                status = _modern_status(self._messages[0]) if is_modern else 200
-                await send_whole(send, status, self._messages[0], headers)
-                return
-            await _send_head(send, 200, {**_STREAM_HEADERS, **headers})
-            while not gone.done() and self._carrier is gone:
-                news.clear()
-                messages, self._messages, self._size, is_last = self._messages, [], 0, self._is_complete
-                body = b"".join(b"event: message\ndata: %s\n\n" % it for it in messages) or b":\n\n"
-                await send({"type": "http.response.body", "body": body, "more_body": True})
-                if is_last:
-                    break
-                await within(_KEEP_ALIVE_SEC, news)
-            await send({"type": "http.response.body"})
+                await self._news(_KEEP_ALIVE_SEC)
+            if self._has_lone_answer:
+                await self._send_answer(send, headers, is_modern)
+            else:
+                await self._stream(send, headers, gone)
         finally:
             gone.cancel()
             if self._carrier is gone:
                 self._carrier = None
+
+    @property
+    def _has_lone_answer(self) -> bool:
+        return self._ends_with_answer and self._is_complete and len(self._messages) == 1
+
+    def _send_answer(self, send: Send, headers: Mapping[str, str], is_modern: bool) -> Awaitable[None]:
+        answer = self._messages[0]
+        return send_whole(send, _modern_status(answer) if is_modern else 200, answer, headers)
+
+    async def _stream(self, send: Send, headers: Mapping[str, str], gone: asyncio.Task[None]) -> None:
+        def goes_on() -> bool:
+            return not gone.done() and self._carrier is gone
+
+        await send(_head(200, {**_STREAM_HEADERS, **headers}))
+        while goes_on():
+            messages, self._messages, self._size, is_last = self._messages, [], 0, self._is_complete
+            body = b"".join(b"event: message\ndata: %s\n\n" % it for it in messages) or b":\n\n"
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+            if is_last:
+                break
+            if goes_on() and not (self._messages or self._is_complete):
+                await self._news(_KEEP_ALIVE_SEC)
+        await send({"type": "http.response.body"})
+
+    async def _news(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        self._waker, timer = loop.create_future(), loop.call_later(seconds, self._wake)
+        try:
+            await self._waker
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._waker and not self._waker.done():
+            self._waker.set_result(None)
 
 
 async def _disconnected(receive: Receive) -> None:
@@ -109,6 +141,6 @@ def _modern_status(answer: bytes) -> int:
     return _MODERN_STATUSES.get(json.loads(answer).get("error", {}).get("code"), 200)
 
 
-async def _send_head(send: Send, status: int, headers: Mapping[str, str]) -> None:
+def _head(status: int, headers: Mapping[str, str]) -> dict[str, Any]:
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-    await send({"type": "http.response.start", "status": status, "headers": pairs})
+    return {"type": "http.response.start", "status": status, "headers": pairs}

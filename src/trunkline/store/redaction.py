@@ -56,7 +56,7 @@ class Redactor:
                     self._openings = re.compile("|".join(map(re.escape, self._by_opening)))
 
     def may_be_in(self, encoded: bytes) -> bool:
-        return any(opening in encoded for opening in self._encoded_openings)
+        return any(map(encoded.__contains__, self._encoded_openings))
 
     def text(self, text: str) -> str:
         return self._scan(text, is_whole=True)[0]

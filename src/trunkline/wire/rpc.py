@@ -4,7 +4,6 @@ Messages are handled one at a time and in order, by plain callbacks, and what is
 of sending. Payloads pass through untouched.
 """
 
-import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,7 +49,7 @@ class Unreadable(Exception):
         self.past_limit = past_limit
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
     value: Any
 
@@ -58,13 +57,13 @@ class Result:
 Reply = Result | RpcError | Unreadable
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Sent:
     id: int
     line: Outgoing
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Request:
     peer: "Peer"
     id: RequestId
@@ -103,8 +102,8 @@ class Peer:
 
     def through(self, writer: Sink) -> "Peer":
         """The same conversation on another stream: an answer may come on any of them."""
-        branch = copy.copy(self)
-        branch.writer = writer
+        branch = object.__new__(Peer)  # Each HTTP request makes one, and `copy` is several times slower.
+        branch.__dict__ = self.__dict__ | {"writer": writer}
         return branch
 
     def send(self, message: dict[str, Any]) -> None:
@@ -174,7 +173,7 @@ class Peer:
 
     def _dispatch(self, request_id: RequestId | None, method: str, params: Any) -> None:
         try:
-            if not isinstance(params, dict | None):
+            if params is not None and not isinstance(params, dict):
                 raise RpcError(INVALID_PARAMS, f'"params" of {method[:100]} must be an object')
             if request_id is None:
                 self._handler.on_notification(method, params or {})
@@ -211,9 +210,9 @@ def _looks_like_answer(head: bytes, tail: bytes) -> bool:
 
 
 def as_reply(message: dict[str, Any]) -> Reply:
+    if "result" in message and message.get("error") is None:
+        return Result(message["result"])
     match message:
         case {"error": {"code": int(code), "message": str(text)} as error}:
             return RpcError(code, text, error.get("data"))
-        case {"result": result} if message.get("error") is None:
-            return Result(result)
     return Unreadable("the answer has neither a result nor a well-formed error", past_limit=False)

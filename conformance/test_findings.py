@@ -3,6 +3,7 @@
 import httpx2
 import pytest
 
+from conformance.fuzz import rpc
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import FAILURE, PROMPT, perform
 from tests.support.driver import each
@@ -55,6 +56,12 @@ async def test_an_event_that_is_cut_off_at_a_carriage_return_is_not_passed_on(en
         httpx2.Response(200, headers=headers, content=stream, request=request), Limits(), events.append
     )
     assert [event.id for event in events] == ids
+
+
+@pytest.mark.parametrize("item", [{"method": None}, {"method": 1, "result": {}}, {"method": 1, "error": {}}])
+def test_a_batch_is_answered_though_an_item_only_looks_like_a_request(item):
+    greeting = {"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-03-26"}}
+    rpc.check(json_lines(greeting, [{"id": 2, "method": "ping"}, {"id": 3, **item}]))
 
 
 @pytest.mark.parametrize("seconds", [1e308, "inf", "nan"])

@@ -7,7 +7,11 @@ _ANSWER = b'{"jsonrpc":"2.0","id":'
 
 
 def is_request(message: object) -> bool:
-    return isinstance(message, dict) and "method" in message and type(message.get("id")) in (int, float, str)
+    """Whether `Peer` answers it under its id. A batch that counted any other would never be sent."""
+    if not isinstance(message, dict) or type(message.get("id")) not in (int, float, str):
+        return False
+    method = message.get("method")
+    return isinstance(method, str) or not (method is None or "result" in message or "error" in message)
 
 
 def is_answer(text: bytes) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 
 from pydantic import Field
 
@@ -163,12 +164,13 @@ class Journal:
 
 def _condensed(events: list[ev.Event]) -> Iterator[ev.Event]:
     """Joins neighbouring deltas, and leaves out tools' definitions, which a session learns afresh."""
-    for _, group in groupby(events, lambda event: (event.type, vars(event).get("parent_tool_call_id"))):
-        run = list(group)
-        if isinstance(run[0], ev.TextDelta | ev.ReasoningDelta):
-            yield run[0].model_copy(update={"delta": "".join([vars(event)["delta"] for event in run])})
-        else:
+    for kind, run in groupby(events, attrgetter("type")):
+        if kind not in ("text_delta", "reasoning_delta"):
             yield from map(_without_definitions, run)
+            continue
+        for _, of_one_speaker in groupby(run, attrgetter("parent_tool_call_id")):
+            deltas = list(of_one_speaker)
+            yield deltas[0].model_copy(update={"delta": "".join(map(attrgetter("delta"), deltas))})
 
 
 def _without_definitions(event: ev.Event) -> ev.Event:

@@ -9,7 +9,9 @@ from conformance.fuzz.stage import FAILURE, PROMPT, perform
 from tests.support.driver import each
 from trunkline.config.servers import read_server
 from trunkline.config.variables import Variables
+from trunkline.wire import codec
 from trunkline.wire.limits import Limits
+from trunkline_events.engine import EventsEngine
 from trunkline_mcp.upstream.bodies import read_events
 from trunkline_openseek.engine import OpenseekEngine
 from trunkline_symphony.engine import SymphonyEngine
@@ -76,3 +78,16 @@ def test_a_pause_that_is_no_number_of_milliseconds_is_passed_on_unread(seconds):
 @pytest.mark.parametrize("entry", [{"args": ["\ud83d"]}, {"env": {"A": "\udc00"}}, {"cwd": "\udfff"}])
 def test_a_server_that_no_program_could_be_started_for_is_a_bad_entry(entry):
     assert "half a character" in read_server({"command": "x", **entry}, Variables(), "here").reason
+
+
+@pytest.mark.parametrize("text", [b"2e308", b'{"a":[-1e999]}', b"1" * 400 + b".0"], ids=len)
+def test_a_number_that_no_float_holds_is_refused_instead_of_becoming_null(text):
+    with pytest.raises(codec.Malformed):
+        codec.decode(text, 200)
+
+
+def test_an_event_with_an_endless_ratio_is_not_valid():
+    events, _ = perform(
+        EventsEngine, json_lines({"type": "compacted", "trigger": "auto", "clampedRatio": "inf"})
+    )
+    assert each(events, "notice", "code") == ["bad_event"]

@@ -1,6 +1,7 @@
 """The line splitter, the codec and the envelope reader, against plain models of each."""
 
 import json
+import math
 import zlib
 from typing import Any
 
@@ -77,7 +78,9 @@ def _check_envelope(line: bytes) -> None:
 
 
 def _strict(line: bytes) -> Any:
-    def refuse(constant: str) -> None:
-        raise ValueError(constant)
+    def finite(text: str) -> float:
+        if not math.isfinite(float(text)):
+            raise ValueError(text)
+        return float(text)
 
-    return json.loads(line.decode(errors="replace"), parse_constant=refuse)
+    return json.loads(line.decode(errors="replace"), parse_float=finite, parse_constant=finite)

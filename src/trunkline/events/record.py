@@ -17,6 +17,7 @@ class Record(BaseModel):
         validate_by_alias=False,  # Only `from_wire` takes wire keys. Trying both doubles an event's cost.
         serialize_by_alias=True,
         extra="allow",  # A newer peer's fields pass through.
+        allow_inf_nan=False,  # They would be written as null.
         defer_build=True,  # Building every validator at import would double start-up.
     )
 

@@ -5,7 +5,8 @@ rejects lone surrogates. Such messages take the slower path.
 """
 
 import json
-from typing import Any, NoReturn
+import math
+from typing import Any
 
 import orjson
 
@@ -47,15 +48,18 @@ def to_text(value: Any) -> str:
 
 def _decode_slowly(text: bytes, max_nesting: int) -> Any:
     try:
-        return json.loads(text.decode(errors="replace"), parse_constant=_reject_constant)
+        return json.loads(text.decode(errors="replace"), parse_float=_finite, parse_constant=_finite)
     except RecursionError:
         raise TooDeep(max_nesting) from None
     except ValueError as error:
         raise Malformed(f"not JSON: {error}") from None
 
 
-def _reject_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON value")
+def _finite(text: str) -> float:
+    """Any other would be written as null."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:40]} is not a finite number")
+    return number
 
 
 def _deeper_than(value: Any, limit: int) -> bool:

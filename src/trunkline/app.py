@@ -16,13 +16,13 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from importlib.metadata import EntryPoints, distributions
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import anyio
 
+from trunkline import plugins
 from trunkline.config.engines import NamedEngine, name_engine
 from trunkline.config.folders import state_folder
 from trunkline.config.live import LiveConfig
@@ -188,7 +188,7 @@ class Gateway:
             raise ConfigError(entry.reason)
         if (remote := remote_of(server, entry, self.limits)) is None:
             raise ConfigError(f"{server!r} is not a remote server. Give its URL, or its name and --config.")
-        return partial(_installed("trunkline.tools")["login"].load(), remote)
+        return partial(plugins.load("tools", "login"), remote)
 
     def close(self) -> None:
         self.close_sessions()
@@ -239,7 +239,7 @@ class Gateway:
 
         named = self._name_engine()
         settings = named.settings or EngineConfig()
-        adapter: type[Engine] = _installed("trunkline.engines")[named.kind].load()
+        adapter: type[Engine] = plugins.load("engines", named.kind)
         depth = os.environ.get(_DEPTH, "")
         if len(depth) >= _DEEPEST:
             raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
@@ -276,7 +276,7 @@ class Gateway:
 
         # Only a gateway that adds to the store prunes it.
         self._pruning = asyncio.create_task(self.store.keep_pruned())
-        pool = ServerPool(self._group, _installed("trunkline.tools")["connect"].load(), self.limits)
+        pool = ServerPool(self._group, plugins.load("tools", "connect"), self.limits)
         return Hubs(self.config, self.store, pool)
 
     async def _apply(self, config: Config) -> None:
@@ -295,7 +295,7 @@ class Gateway:
             session.notify(Notice(level="warning", code="config", text=text))
 
     def _name_engine(self) -> NamedEngine:
-        name, kinds = self.options.engine or self.config.engine, _installed("trunkline.engines").names
+        name, kinds = self.options.engine or self.config.engine, plugins.names("engines")
         return name_engine(self.config, name, self.options.engine_command, kinds)
 
     def _check_engine(self, cwd: Path) -> None:
@@ -349,22 +349,12 @@ class Gateway:
 
     async def _live(self, session: Session, folder: Path, cleanup: ExitStack) -> None:
         with cleanup:
-            await session.live(folder, _installed("trunkline.tools")["endpoint"].load())
+            await session.live(folder, plugins.load("tools", "endpoint"))
         if self.sessions.get(session.id) is session:
             del self.sessions[session.id]
 
 
 Front = Callable[[Gateway], Awaitable[None]]
-
-
-def front_names() -> set[str]:
-    return _installed("trunkline.fronts").names
-
-
-def find_front(name: str) -> Front:
-    """Or a click command, for a front with flags of its own."""
-    front: Front = _installed("trunkline.fronts")[name].load()
-    return front
 
 
 @asynccontextmanager
@@ -403,14 +393,3 @@ def _unwrapped(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     return error
-
-
-@cache
-def _installed(group: str) -> EntryPoints:
-    return _everything_installed().select(group=group)
-
-
-@cache
-def _everything_installed() -> EntryPoints:
-    """Asked by group, it would read every package's metadata again for each."""
-    return EntryPoints(it for package in distributions() for it in package.entry_points)

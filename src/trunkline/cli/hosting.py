@@ -12,8 +12,8 @@ from typing import Any, NoReturn, TypeVar
 import anyio
 import click
 
-from trunkline import telemetry
-from trunkline.app import Front, Gateway, Options, find_front, open_gateway
+from trunkline import plugins, telemetry
+from trunkline.app import Front, Gateway, Options, open_gateway
 from trunkline.config.model import ConfigError
 from trunkline.control.doors import open_door
 from trunkline.store.errors import SessionBusy, StoreError
@@ -83,7 +83,7 @@ async def attended(gateway: Gateway, front: str) -> AsyncIterator[None]:
 
 
 def serve_front(name: str, options: dict[str, Any]) -> None:
-    serve_until_stopped(name, lambda gateway: find_front(name)(gateway), options)
+    serve_until_stopped(name, lambda gateway: plugins.load("fronts", name)(gateway), options)
 
 
 def serve_until_stopped(name: str, front: Front, options: dict[str, Any]) -> None:

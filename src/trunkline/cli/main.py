@@ -29,17 +29,17 @@ class _Commands(click.Group):
     """Each installed front that has no command here gets one."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from trunkline.app import front_names
+        from trunkline import plugins
 
-        return sorted({*self.commands, *front_names()} - {"mcp-http"})
+        return sorted({*self.commands, *plugins.names("fronts")} - {"mcp-http"})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands or cmd_name not in self.list_commands(ctx):
             return self.commands.get(cmd_name)
-        from trunkline.app import find_front
+        from trunkline import plugins
         from trunkline.cli.hosting import serve_front
 
-        if isinstance(front := find_front(cmd_name), click.Command):
+        if isinstance(front := plugins.load("fronts", cmd_name), click.Command):  # It has flags of its own.
             return front
 
         @click.command(

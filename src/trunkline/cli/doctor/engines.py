@@ -4,11 +4,11 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import anyio
 
+from trunkline import plugins
 from trunkline.app import Gateway, Options, open_gateway
 from trunkline.cli.doctor import programs
 from trunkline.cli.doctor.finding import Finding, from_message
@@ -64,7 +64,7 @@ async def _try_out(gateway: Gateway, timeout: float) -> Finding:
             gateway.store.shelf.hide(session_id)
 
     choice, session = gateway.engine, _EmptySession()
-    serve_endpoint: ServeEndpoint = entry_points(group="trunkline.tools")["endpoint"].load()
+    serve_endpoint: ServeEndpoint = plugins.load("tools", "endpoint")
     said: list[ev.Event] = []
     async with serve_endpoint(session, gateway.scratch, gateway.limits) as endpoint:
         context = EngineContext(

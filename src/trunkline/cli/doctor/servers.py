@@ -5,11 +5,11 @@ import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import anyio
 
+from trunkline import plugins
 from trunkline.cli.doctor import programs
 from trunkline.cli.doctor.finding import Finding, from_message
 from trunkline.config.entries import BrokenServer, ExtensionServer, ServerConfig, ServerEntry
@@ -33,7 +33,7 @@ async def check_server(name: str, entry: ServerEntry, limits: Limits, timeout: f
         cure = 'Give it a "command" or a "url", unless it only tunes a server that your editor starts.'
         return Finding("warning", "there is nothing to start", cure)
     config = entry.model_copy(update={"startup_timeout_sec": min(timeout, entry.startup_timeout_sec)})
-    connect: Connect = entry_points(group="trunkline.tools")["connect"].load()
+    connect: Connect = plugins.load("tools", "connect")
     connections: list[Connection] = []
     found: asyncio.Future[Finding] = asyncio.get_running_loop().create_future()
 

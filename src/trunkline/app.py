@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 import shutil
 import tempfile
 import time
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
     from trunkline.hub.hubs import Hubs
     from trunkline.hub.pool import Offer
     from trunkline.sessions.catalogue import Catalogue
-    from trunkline.sessions.engine import Engine, EngineChoice
+    from trunkline.sessions.engine import EngineChoice
     from trunkline.sessions.session import Session
     from trunkline.store.journal import Journal
     from trunkline.store.store import Store
@@ -49,9 +48,6 @@ log = logging.getLogger(__name__)
 
 _Servers: TypeAlias = "dict[str, ServerEntry] | None"
 """A client's own servers, besides the configured ones."""
-_DEPTH = "TRUNKLINE_DEPTH"
-_DEEPEST = 8
-_OUR_TOKENS = ("TRUNKLINE_CLIENT_TOKEN", "TRUNKLINE_OPERATOR_TOKEN")
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
 
 
@@ -231,43 +227,9 @@ class Gateway:
 
     @cached_property
     def engine(self) -> EngineChoice:
-        from trunkline.config.entries import EngineConfig
-        from trunkline.config.keys import saved_keys
-        from trunkline.config.secrets import secrets_in, secrets_in_arguments, secrets_in_urls
-        from trunkline.sessions.engine import EngineChoice
-        from trunkline.store.redaction import REDACTOR
+        from trunkline.engine_choice import choose_engine
 
-        named = self._name_engine()
-        settings = named.settings or EngineConfig()
-        adapter: type[Engine] = plugins.load("engines", named.kind)
-        depth = os.environ.get(_DEPTH, "")
-        if len(depth) >= _DEEPEST:
-            raise ConfigError(f"{_DEEPEST} gateways have each started the next. Is the engine Trunkline?")
-        if not (named.command or settings.command or adapter.has_default_command):
-            raise ConfigError(f"The {named.kind} engine has no program of its own. {adapter.how_to_install}")
-        withheld = {client.token for client in self.config.clients.values()}
-        if store := self.config.store:
-            withheld |= {store, *secrets_in_urls([store]), os.environ.get("PGPASSWORD")}
-        choice = EngineChoice(
-            kind=named.kind,
-            adapter=adapter,
-            argv=[*(named.command or [settings.command or adapter.program]), *settings.args],
-            env={
-                name: value
-                for name, value in os.environ.items()
-                if name not in _OUR_TOKENS and value not in withheld
-            }
-            | settings.env
-            | {_DEPTH: depth + "+"},
-            call_limit_sec=settings.call_limit_sec or adapter.call_limit_sec,
-            max_tools=settings.max_tools or adapter.max_tools,
-            startup_timeout_sec=settings.startup_timeout_sec,
-        )
-        keys = [choice.env.get(name, "") for name in adapter.key_variables]
-        REDACTOR.add(
-            [*keys, *saved_keys().values(), *secrets_in(settings.env), *secrets_in_arguments(choice.argv)]
-        )
-        return choice
+        return choose_engine(self._name_engine(), self.config)
 
     @cached_property
     def _hubs(self) -> Hubs:

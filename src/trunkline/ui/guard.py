@@ -15,8 +15,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trunkline.config.model import ConfigError
-
-TOKEN_VARIABLE = "TRUNKLINE_OPERATOR_TOKEN"
+from trunkline.tokens import CLIENT_VARIABLE, OPERATOR_VARIABLE
 
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")  # Any port, so that SSH can forward it.
 _HEADERS = {
@@ -34,9 +33,9 @@ _HEADERS = {
 
 
 def choose_token(env: Mapping[str, str]) -> str:
-    token = env.get(TOKEN_VARIABLE) or secrets.token_urlsafe(24)
-    if token == env.get("TRUNKLINE_CLIENT_TOKEN"):
-        raise ConfigError(f"{TOKEN_VARIABLE} is the same as TRUNKLINE_CLIENT_TOKEN. Give each its own value.")
+    token = env.get(OPERATOR_VARIABLE) or secrets.token_urlsafe(24)
+    if token == env.get(CLIENT_VARIABLE):
+        raise ConfigError(f"{OPERATOR_VARIABLE} is the same as {CLIENT_VARIABLE}. Give each its own value.")
     return token
 
 

@@ -17,7 +17,8 @@ import uvicorn
 from trunkline.config.model import ConfigError
 from trunkline.store.redaction import REDACTOR
 from trunkline.store.store import Store
-from trunkline.ui.guard import TOKEN_VARIABLE, Guard, choose_token
+from trunkline.tokens import OPERATOR_VARIABLE
+from trunkline.ui.guard import Guard, choose_token
 from trunkline.ui.routes import application
 
 
@@ -28,8 +29,8 @@ async def serve(store: Store, port: int, *, opens_browser: bool) -> None:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         entrance = f"{address}#token={quote(os.fsencode(token), safe='')}"  # A fragment is never sent.
         # The operator's own token outlasts this process, so it is not printed.
-        is_lasting = token == os.environ.get(TOKEN_VARIABLE)
-        print(f"{address} (sign in with {TOKEN_VARIABLE})" if is_lasting else entrance, flush=True)
+        is_lasting = token == os.environ.get(OPERATOR_VARIABLE)
+        print(f"{address} (sign in with {OPERATOR_VARIABLE})" if is_lasting else entrance, flush=True)
         if opens_browser:
             cleanup.enter_context(_browser_at(entrance))
         settings = uvicorn.Config(

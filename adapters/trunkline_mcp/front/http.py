@@ -13,6 +13,7 @@ import uvicorn
 from trunkline.app import Gateway
 from trunkline.cli.hosting import on_stop_signal
 from trunkline.config.model import ConfigError
+from trunkline.http_settings import http_settings
 from trunkline_mcp.front.guard import Guard
 from trunkline_mcp.front.http_app import PATH, HttpApp
 
@@ -30,19 +31,7 @@ async def serve(gateway: Gateway) -> None:
     guard = Guard(gateway.options.http or "", os.environ, lambda: gateway.config)
     with _listen(guard) as listener:
         app = HttpApp(gateway, guard)
-        settings = uvicorn.Config(
-            app,
-            interface="asgi3",
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SEC,
-            timeout_graceful_shutdown=1,
-        )
+        settings = http_settings(app, interface="asgi3", http="httptools", timeout_keep_alive=_KEEP_ALIVE_SEC)
         server = _Server(settings)
         serving = asyncio.create_task(server.serve([listener]))
         host = f"[{guard.host}]" if ":" in guard.host else guard.host

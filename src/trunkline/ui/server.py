@@ -15,6 +15,7 @@ import anyio
 import uvicorn
 
 from trunkline.config.model import ConfigError
+from trunkline.http_settings import http_settings
 from trunkline.store.redaction import REDACTOR
 from trunkline.store.store import Store
 from trunkline.tokens import OPERATOR_VARIABLE
@@ -33,17 +34,7 @@ async def serve(store: Store, port: int, *, opens_browser: bool) -> None:
         print(f"{address} (sign in with {OPERATOR_VARIABLE})" if is_lasting else entrance, flush=True)
         if opens_browser:
             cleanup.enter_context(_browser_at(entrance))
-        settings = uvicorn.Config(
-            Guard(application(store), token),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=1,
-        )
-        server = uvicorn.Server(settings)
+        server = uvicorn.Server(http_settings(Guard(application(store), token)))
         serving = asyncio.create_task(server.serve([listener]))
         try:
             await asyncio.wait([serving])

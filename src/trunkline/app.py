@@ -12,7 +12,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
     from trunkline.config.entries import ServerEntry
+    from trunkline.events.union import Event
     from trunkline.hub.booking import Books
     from trunkline.hub.context.toolbox import Toolbox
     from trunkline.hub.hub import Hub
@@ -342,6 +343,18 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
         except BaseExceptionGroup as wrapped:  # A task group wraps what is raised inside it.
             inner = _unwrapped(wrapped)
             raise inner from inner.__cause__
+
+
+def stored_events(store: Store, session_id: str) -> Iterator[Event]:
+    """A run that was cut short ends as it will when the session is next opened."""
+    from trunkline.hub.booking import Books
+    from trunkline.sessions.recovery import recover
+
+    is_open = store.shelf.is_open(session_id)
+    stored = list(store.shelf.events(session_id))
+    yield from stored
+    if not is_open:
+        yield from recover(stored, Books(store.ledger, session_id)).ending
 
 
 def _keep_secret(secrets: list[str]) -> None:

@@ -1,21 +1,17 @@
 """`trunkline sessions`: the stored sessions."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from trunkline.app import Gateway
+from trunkline.app import Gateway, stored_events
 from trunkline.cli.export import as_markdown
 from trunkline.cli.hosting import host
 from trunkline.cli.listing import local_time, print_json, print_table
 from trunkline.cli.transcript import Transcript
 from trunkline.config.model import ConfigError
-from trunkline.events import union as ev
-from trunkline.hub.booking import Books
-from trunkline.sessions.recovery import recover
 from trunkline.store.journal import Heading
 from trunkline.text import inert
 
@@ -36,7 +32,7 @@ def list_sessions(as_json: bool, options: dict[str, Any]) -> None:
 def show_session(wanted: str, form: str, options: dict[str, Any]) -> None:
     async def show(gateway: Gateway) -> None:
         heading = _find(gateway, wanted)
-        events = _events(gateway, heading.id)
+        events = stored_events(gateway.store, heading.id)
         if form == "events":
             print_json(event.to_wire() for event in events)
         elif form == "markdown":
@@ -66,13 +62,3 @@ def _find(gateway: Gateway, wanted: str) -> Heading:
         f"There is no session {wanted[:100]!r} in the store. `trunkline sessions` lists them. One that an "
         "engine made by itself is stored once it has been opened."
     )
-
-
-def _events(gateway: Gateway, session_id: str) -> Iterator[ev.Event]:
-    """A run that was cut short ends as it will when the session is next opened."""
-    shelf = gateway.store.shelf
-    is_open = shelf.is_open(session_id)
-    stored = list(shelf.events(session_id))
-    yield from stored
-    if not is_open:
-        yield from recover(stored, Books(gateway.store.ledger, session_id)).ending

@@ -20,7 +20,7 @@ from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
 from trunkline.store.ledger import Finding, Query, Recorded, Standing
 from trunkline.store.store import Store
-from trunkline.ui import calls, charts, diffs, threads
+from trunkline.ui import calls, charts, diffs, sessions
 from trunkline.wire import codec
 
 _CALLS_A_PAGE = 50
@@ -117,7 +117,7 @@ async def _sessions(store: Store, request: Request) -> Json:
 async def _session(store: Store, request: Request) -> Json:
     if (heading := store.shelf.find(request.path_params["id"])) is None:
         raise HTTPException(404, "That session is not in the store. It may have been deleted or pruned.")
-    page = _paged_from_end(threads.blocks(store, heading.id), _before(request), _BLOCKS_A_PAGE)
+    page = _paged_from_end(sessions.blocks(store, heading.id), _before(request), _BLOCKS_A_PAGE)
     return page | heading.to_wire() | {"open": store.shelf.is_open(heading.id)}
 
 

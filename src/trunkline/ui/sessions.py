@@ -1,10 +1,9 @@
 """A stored session as the blocks that the page shows."""
 
+from trunkline.app import stored_events
 from trunkline.events import union as ev
 from trunkline.events.record import Json
-from trunkline.hub.booking import Books
 from trunkline.sessions.notices import as_notice
-from trunkline.sessions.recovery import recover
 from trunkline.store.ledger import Standing
 from trunkline.store.store import Store
 from trunkline.text import clip, one_line
@@ -16,10 +15,7 @@ _MOST_CHARS = 20_000
 
 
 def blocks(store: Store, session_id: str) -> list[Json]:
-    is_open = store.shelf.is_open(session_id)
-    events = list(store.shelf.events(session_id))
-    if not is_open:
-        events += recover(events, Books(store.ledger, session_id)).ending
+    events = list(stored_events(store, session_id))
     ends = {it.tool_call_id: it for it in events if isinstance(it, ev.ToolEnd)}
     return [block for event in events if (block := _block(event, ends))]
 

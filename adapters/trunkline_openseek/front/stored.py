@@ -1,14 +1,13 @@
 """`sessions list` and `sessions show`."""
 
-import sys
 import time
 
 from trunkline.app import Gateway
 from trunkline.cli.hosting import host
+from trunkline.cli.listing import print_json
 from trunkline.config.model import ConfigError
 from trunkline.sessions.engine import EngineError
 from trunkline.text import inert, one_line
-from trunkline.wire import codec
 from trunkline_openseek.archive import OpenseekArchive
 from trunkline_openseek.front.launch import Flags, check_session_id, take_place
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
@@ -19,17 +18,15 @@ _LABEL_CHARS = 60
 def print_list(flags: Flags, *, as_json: bool) -> None:
     async def work(gateway: Gateway) -> None:
         workspace, root = take_place(flags)
+        archive = OpenseekArchive(["--session-root", str(root)], {}, gateway.limits)
         try:
-            found = await OpenseekArchive(["--session-root", str(root)], {}, gateway.limits).sessions(
-                workspace
-            )
+            found = await archive.sessions(workspace)
         except EngineError as error:
             raise ConfigError(str(error)) from None
         if as_json:
             times = {it.id: it.updated and int(it.updated * 1000) for it in found}
-            _print_json(
-                [{"id": it.id, "title": it.title or "", "updated_at_ms": times[it.id]} for it in found]
-            )
+            listed = [{"id": it.id, "title": it.title or "", "updated_at_ms": times[it.id]} for it in found]
+            print_json([listed])
             return
         for it in found:
             updated = time.strftime("%Y-%m-%d %H:%M", time.gmtime(it.updated))
@@ -49,11 +46,6 @@ def print_session(flags: Flags, session_id: str) -> None:
             raise ConfigError(str(error)) from None
         if not records:
             raise ConfigError(f"There is no session {session_id!r} in {root}.")
-        _print_json({**log.header, "events": records})
+        print_json([{**log.header, "events": records}])
 
     host({}, work)
-
-
-def _print_json(value: object) -> None:
-    sys.stdout.buffer.write(codec.encode(value) + b"\n")
-    sys.stdout.flush()

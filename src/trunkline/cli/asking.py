@@ -16,7 +16,7 @@ _Request = ev.PermissionRequest | ev.Question
 _NO_TERMINAL = 'There is no terminal to ask on. A rule with "action": "allow" lets an MCP tool run unasked.'
 
 
-class Asker:
+class Terminal:
     def __init__(self, send: Callable[[Answer], None]) -> None:
         self._send = send
         self._waiting: list[_Request] = []
@@ -45,14 +45,8 @@ class Asker:
             self._send(Answer(request_id=request.request_id))
             return
         termios.tcflush(0, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        detail = None if isinstance(request, ev.Question) else request.detail
-        why = (
-            None
-            if isinstance(request, ev.Question) or not request.repeats
-            else request.repeats.explain_repeat()
-        )
         choices = [f"  {number}) {name}" for number, name in enumerate(_choices(request), 1)]
-        _say("\n".join(filter(None, [title, why, detail and clip(detail, 2000), *choices, "Answer: "])))
+        _say("\n".join(filter(None, [title, *_background(request), *choices, "Answer: "])))
         asyncio.get_running_loop().add_reader(0, self._read_answer, request)
 
     def _read_answer(self, request: _Request) -> None:
@@ -75,10 +69,17 @@ class Asker:
             asyncio.get_running_loop().remove_reader(0)
 
 
+def _background(request: _Request) -> list[str | None]:
+    if isinstance(request, ev.Question):
+        return []
+    why = request.repeats.explain_repeat() if request.repeats else None
+    return [why, request.detail and clip(request.detail, 2000)]
+
+
 def _choices(request: _Request) -> list[str]:
-    return (
-        (request.choices or []) if isinstance(request, ev.Question) else [it.name for it in request.options]
-    )
+    if isinstance(request, ev.Question):
+        return request.choices or []
+    return [it.name for it in request.options]
 
 
 def _say(text: str) -> None:

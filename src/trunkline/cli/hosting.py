@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import anyio
@@ -61,14 +61,25 @@ def host(options: dict[str, Any], work: Callable[[Gateway], Awaitable[_Result]])
         sys.exit(1)
 
 
-def exit_with(mistake: BaseException) -> NoReturn:
+def complain(mistake: BaseException) -> None:
     click.echo(f"trunkline: {inert(str(mistake))}", err=True)
+
+
+def exit_with(mistake: BaseException) -> NoReturn:
+    complain(mistake)
     sys.exit(1 if type(mistake) in (StoreError, SessionBusy) else 2)
 
 
 def on_stop_signal(react: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, react)
+
+
+@contextlib.contextmanager
+def until_stopped() -> Iterator[None]:
+    with anyio.CancelScope() as scope:
+        on_stop_signal(scope.cancel)
+        yield
 
 
 @contextlib.asynccontextmanager
@@ -88,8 +99,7 @@ def serve_front(name: str, options: dict[str, Any]) -> None:
 
 def serve_until_stopped(name: str, front: Front, options: dict[str, Any]) -> None:
     async def serve(gateway: Gateway) -> None:
-        with anyio.CancelScope() as scope:
-            on_stop_signal(scope.cancel)
+        with until_stopped():
             async with attended(gateway, name):
                 await front(gateway)
 

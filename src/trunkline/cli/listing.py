@@ -6,12 +6,11 @@ from datetime import datetime
 
 import click
 
-from trunkline.events.record import Json
 from trunkline.text import inert
 from trunkline.wire import codec
 
 
-def print_json(lines: Iterable[Json]) -> None:
+def print_json(lines: Iterable[object]) -> None:
     for line in lines:
         sys.stdout.buffer.write(codec.encode(line) + b"\n")
     sys.stdout.flush()

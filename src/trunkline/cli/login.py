@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from trunkline.app import Gateway
-from trunkline.cli.hosting import host
+from trunkline.cli.hosting import complain, host
 from trunkline.config.model import ConfigError
 from trunkline.text import inert
 
@@ -16,7 +16,7 @@ def log_in(server: str, options: dict[str, Any]) -> int:
         try:
             await login(lambda text: click.echo(inert(text), err=True))
         except ConfigError as error:
-            click.echo(f"trunkline: {inert(str(error))}", err=True)
+            complain(error)
             return 1
         return 0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.app import Gateway
-from trunkline.cli.asking import Asker
+from trunkline.cli.asking import Terminal
 from trunkline.cli.hosting import attended, exit_with, host, on_stop_signal
 from trunkline.cli.transcript import Transcript
 from trunkline.events import union as ev
@@ -36,14 +36,14 @@ async def _run(gateway: Gateway, prompt: str, session_id: str | None, as_json: b
         return mistake
     on_stop_signal(lambda: session.send(Cancel()))
     show = _print_json if as_json else Transcript().show
-    asker = Asker(session.send)
+    terminal = Terminal(session.send)
     async for batch in session.events():
         for event in batch:
             show(event)
             if isinstance(event, ev.Done) and not event.continues:
                 sys.stdout.flush()
                 return event.result.status
-            asker.notice(event)
+            terminal.notice(event)
         sys.stdout.flush()
     return "cancelled"
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from trunkline.app import Gateway
-from trunkline.cli.asking import Asker as Terminal
+from trunkline.cli.asking import Terminal
 from trunkline.cli.hosting import exit_with, host
 from trunkline.cli.listing import print_json, state_in_colour
 from trunkline.config.model import ConfigError

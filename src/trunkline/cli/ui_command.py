@@ -21,15 +21,12 @@ def ui(port: int, no_browser: bool, config_files: tuple[Path, ...]) -> None:
     Example:
       trunkline ui --port 8801 --no-browser
     """
-    import anyio
-
     from trunkline.app import Gateway
-    from trunkline.cli.hosting import host, on_stop_signal
+    from trunkline.cli.hosting import host, until_stopped
     from trunkline.ui.server import serve
 
     async def show(gateway: Gateway) -> None:
-        with anyio.CancelScope() as scope:
-            on_stop_signal(scope.cancel)
+        with until_stopped():
             await serve(gateway.store, port, opens_browser=sys.stdout.isatty() and not no_browser)
 
     host({"config_files": config_files}, show)

@@ -85,9 +85,8 @@ class Ask:
         match reply:
             case Result({"outcome": {"outcome": "selected", "optionId": str(picked)}}):
                 if isinstance(request, ev.Question):
-                    answer.value = {str(number): it for number, it in enumerate(request.choices or ())}.get(
-                        picked
-                    )
+                    choices = {str(number): it for number, it in enumerate(request.choices or ())}
+                    answer.value = choices.get(picked)
                 else:
                     answer.option_id = picked
             case Result(filled) if isinstance(request, ev.Question):

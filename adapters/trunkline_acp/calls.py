@@ -48,8 +48,7 @@ class Calls:
 
     def resume(self, call_id: str) -> list[Json]:
         """After a request, whose text took the place of the card's own."""
-        start = self.open[call_id]
-        title = cards.title(start.label or start.tool_name)
+        title = cards.title_of(self.open[call_id])
         return [cards.change(call_id, status="in_progress", title=title, content=self._content(call_id))]
 
     def output(self, output: ev.ToolOutput) -> list[Json]:

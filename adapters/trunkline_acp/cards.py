@@ -31,6 +31,10 @@ def title(text: str) -> str:
     return one_line(text, _TITLE_CHARS) or "(no title)"
 
 
+def title_of(start: ev.ToolStart) -> str:
+    return title(start.label or start.tool_name)
+
+
 def change(call_id: str, **fields: object) -> Json:
     return {"sessionUpdate": "tool_call_update", "toolCallId": call_id, **fields}
 
@@ -39,7 +43,7 @@ def started(start: ev.ToolStart) -> Json:
     card: Json = {
         "sessionUpdate": "tool_call",
         "toolCallId": start.tool_call_id,
-        "title": title(start.label or start.tool_name),
+        "title": title_of(start),
         "kind": start.kind or "other",
         "status": "in_progress",
     }
@@ -73,7 +77,7 @@ def progressed(progress: ev.ToolProgress) -> Json | None:
 def ended(start: ev.ToolStart, end: ev.ToolEnd) -> Json:
     content = [text_content(markdown.escaped(attempt.explain_resend())) for attempt in end.resent or ()]
     card = change(end.tool_call_id, status="failed" if end.is_error else "completed", content=content)
-    card["title"] = title(start.label or start.tool_name)  # A request may have replaced it.
+    card["title"] = title_of(start)  # A request may have replaced it.
     meta: Json = {RESENT_KEY: [attempt.to_wire() for attempt in end.resent]} if end.resent else {}
     if end.failure:
         # Zed folds a finished card to its title, and the verdict must not need a click.

@@ -30,9 +30,8 @@ async def serve(gateway: Gateway) -> None:
             async with relays:
                 await hung_up.wait()
                 gateway.close_sessions()
-                scope.deadline = (
-                    anyio.current_time() + _LAST_WORDS_SEC
-                )  # The editor may have stopped reading.
+                # The editor may have stopped reading.
+                scope.deadline = anyio.current_time() + _LAST_WORDS_SEC
             await channel.writer.emptied()
         finally:
             channel.close()

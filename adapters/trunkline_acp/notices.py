@@ -13,6 +13,7 @@ from trunkline_acp import cards
 from trunkline_acp.handshake import Abilities
 
 NOTICE_KEY = "trunkline/notice"
+NO_CAUSE = "The engine gave no cause."
 
 _NOTICE_CHARS = 20_000
 _MOST_HELD = 100
@@ -96,7 +97,7 @@ class Notices:
             case ev.Compacted():
                 return self._end_compaction("completed")
             case ev.CompactionOutcome(outcome="failed"):
-                return self._end_compaction("failed", error=event.reason or "The engine gave no cause.")
+                return self._end_compaction("failed", error=event.reason or NO_CAUSE)
             case ev.CompactionOutcome() if self._compaction:
                 return self._end_compaction("cancelled")
         return []

@@ -15,6 +15,7 @@ from trunkline.wire.channel import Channel
 from trunkline_acp import chain, settings, wire
 from trunkline_acp.handshake import Abilities
 from trunkline_acp.lending import Lender
+from trunkline_acp.notices import NO_CAUSE
 from trunkline_acp.updates import Updates
 from trunkline_acp.view import View
 
@@ -123,7 +124,7 @@ class Thread:
         if status in wire.STOP_REASONS:
             request.reply({"stopReason": wire.STOP_REASONS[status], **extra})
             return
-        error = wire.engine_error(result.error.message if result.error else "The engine gave no cause.")
+        error = wire.engine_error(result.error.message if result.error else NO_CAUSE)
         if result.error and result.error.code == "key_missing":
             error = rpc.RpcError(wire.LOGIN_NEEDED, error.message)
         if extra:

@@ -40,6 +40,10 @@ conformance/bench/.venv/%/installed: conformance/bench/requirements/%.txt
 	$(@D)/bin/pip install -q -r $<
 	touch $@
 
+# `make conformance` runs the same test at a small size.
+soak: .venv/dev
+	SOAK_CALLS=1000000 SOAK_SESSIONS=2000 $(BIN)/pytest -q -s --timeout 3600 conformance/test_soak.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

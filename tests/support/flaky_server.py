@@ -1,4 +1,7 @@
-"""An MCP server that dies at seeded random points, and logs each call that it runs before anything else."""
+"""An MCP server that dies at seeded random points, and logs each call that it runs before anything else.
+
+Its arguments are a seed and, if wanted, the odds of dying at each point and of changing its tools in a call.
+"""
 
 import json
 import os
@@ -12,6 +15,8 @@ starts = Path("starts")
 life = int(starts.read_text()) + 1 if starts.exists() else 0
 starts.write_text(str(life))
 chance = random.Random(f"{sys.argv[1]}:{life}")
+death_odds, change_odds = map(float, sys.argv[2:] or (0.002, 0))
+spare_tools = []
 ran = os.open("ran.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 read_size = chance.choice([50, 1000, 4096, 65536])
 
@@ -21,10 +26,19 @@ def send(**message):
 
 
 def maybe_die():
-    if chance.random() < 0.002:
+    if chance.random() < death_odds:
         if chance.random() < 0.5:
             os.kill(os.getpid(), signal.SIGKILL)
         os._exit(1)
+
+
+def maybe_change_tools():
+    if change_odds and chance.random() < change_odds:
+        spare_tools[:] = [
+            {"name": f"spare{it}", "description": chance.choice("ab"), "inputSchema": {}}
+            for it in (*chance.sample(range(3), chance.randrange(4)), chance.randrange(3, 10**6))
+        ]
+        send(method="notifications/tools/list_changed")
 
 
 def lines():
@@ -37,9 +51,10 @@ def lines():
 for line in lines():
     request = json.loads(line)
     if request["method"] == "initialize":
-        send(id=request["id"], result={"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}})
+        capabilities = {"tools": {"listChanged": True}}
+        send(id=request["id"], result={"protocolVersion": "2025-11-25", "capabilities": capabilities})
     elif request["method"] == "tools/list":
-        send(id=request["id"], result={"tools": [{"name": "work", "inputSchema": {}}]})
+        send(id=request["id"], result={"tools": [{"name": "work", "inputSchema": {}}, *spare_tools]})
         if 10 <= life < 14:  # Enough deaths in a row for the gateway to stop resending.
             select.select([0], [], [])
             os._exit(1)
@@ -48,6 +63,7 @@ for line in lines():
         maybe_die()
         os.write(ran, b"%d\n" % number)
         maybe_die()
+        maybe_change_tools()
         send(method="notifications/progress", params={**request["params"]["_meta"], "progress": 1})
         maybe_die()
         send(id=request["id"], result={"content": [{"type": "text", "text": str(number)}]})

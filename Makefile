@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint conformance fuzz bench
+.PHONY: demo test lint conformance fuzz bench soak
 
 demo: .venv/product
 	$(BIN)/trunkline demo

@@ -14,6 +14,7 @@ import click
 
 from trunkline import plugins, telemetry
 from trunkline.app import Front, Gateway, Options, open_gateway
+from trunkline.cli.garbage import keep_collecting
 from trunkline.config.model import ConfigError
 from trunkline.control.doors import open_door
 from trunkline.store.errors import SessionBusy, StoreError
@@ -85,12 +86,13 @@ def until_stopped() -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def attended(gateway: Gateway, front: str) -> AsyncIterator[None]:
     """While this lasts, the operator can reach the gateway, and edits to its config apply."""
-    gateway.front, following = front, asyncio.create_task(gateway.live.follow())
+    gateway.front, chores = front, [*map(asyncio.create_task, (gateway.live.follow(), keep_collecting()))]
     try:
         async with open_door(gateway):
             yield
     finally:
-        following.cancel()
+        for chore in chores:
+            chore.cancel()
 
 
 def serve_front(name: str, options: dict[str, Any]) -> None:

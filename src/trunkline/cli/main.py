@@ -1,6 +1,5 @@
 """The commands and their flags. Each imports its own code when it runs, so that start-up stays short."""
 
-import gc
 import os
 import sys
 from pathlib import Path
@@ -21,6 +20,7 @@ from trunkline.cli.flags import (
     session_option,
     with_outer,
 )
+from trunkline.cli.garbage import collect_rarely
 
 _INTERRUPTED = 130  # As a shell reports it.
 
@@ -74,9 +74,7 @@ def main(context: click.Context, /) -> None:
     """
     if os.environ.get("NO_COLOR"):
         context.color = False
-    # By default, the collector goes over the growing heap hundreds of times during start-up, and again for
-    # each burst of events.
-    gc.set_threshold(200_000)
+    collect_rarely()
 
 
 for _command in (

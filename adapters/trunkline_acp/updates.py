@@ -1,6 +1,7 @@
 """Turns one conversation's events, live or stored, into `session/update` payloads. No I/O."""
 
-from typing import assert_never
+import os
+from typing import TypeVar, assert_never
 
 from trunkline.events import union as ev
 from trunkline.events.record import Json
@@ -9,6 +10,8 @@ from trunkline_acp.asking import Ask
 from trunkline_acp.calls import Calls
 from trunkline_acp.handshake import Abilities
 from trunkline_acp.notices import Notices
+
+_Call = TypeVar("_Call", ev.ToolStart, ev.ToolEnd)
 
 
 class Updates:
@@ -19,6 +22,7 @@ class Updates:
         self.notices = Notices(abilities)
         self.asks: dict[str, Ask] = {}
         self._speaker = speaker
+        self._cwd = cwd
         self._abilities = abilities
         self._follows_text = False
 
@@ -47,13 +51,13 @@ class Updates:
                 return [*self.calls.run_ended(), *self.notices.run_ended(event)]
             case ev.ToolStart():
                 self._follows_text = False
-                return self.calls.start(event, is_live=not self.notices.is_replaying)
+                return self.calls.start(_rooted(event, self._cwd), is_live=not self.notices.is_replaying)
             case ev.ToolOutput():
                 return self.calls.output(event)
             case ev.ToolProgress():
                 return [update] if (update := cards.progressed(event)) else []
             case ev.ToolEnd():
-                return self.calls.end(event)
+                return self.calls.end(_rooted(event, self._cwd))
             case ev.TaskProgress():
                 return self.calls.task(event)
             case ev.Plan():
@@ -123,6 +127,16 @@ class Updates:
         if ask.needs_own_card:
             return [cards.change(ask.card.tool_call_id, status="completed" if went_ahead else "failed")]
         return self.calls.resume(ask.call.tool_call_id) if ask.call and went_ahead else []
+
+
+def _rooted(call: _Call, cwd: str) -> _Call:
+    """ACP takes only absolute paths, and an engine may give others."""
+    places = {
+        key: [it.model_copy(update={"path": os.path.join(cwd, it.path)}) for it in items]
+        for key in ("locations", "diffs")
+        if (items := getattr(call, key))
+    }
+    return call.model_copy(update=places) if places else call
 
 
 def chunks(kind: str, text: str) -> list[Json]:

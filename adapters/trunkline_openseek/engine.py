@@ -10,7 +10,7 @@ from trunkline.events import union as ev
 from trunkline.events.parts import ALLOW_ONCE, InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
-from trunkline.sessions.line_engine import LineEngine, flag_value, with_subcommand
+from trunkline.sessions.line_engine import LineEngine, flag_value, refuse_our_flags, with_subcommand
 from trunkline.sessions.steers import Steers
 from trunkline.sessions.workspace import Workspace
 from trunkline.wire import codec
@@ -208,8 +208,7 @@ class OpenseekEngine(LineEngine):
 
     def _command_line(self) -> list[str]:
         context = self.context
-        if clashes := [flag for flag in _OUR_FLAGS if flag_value(context.argv, flag) is not None]:
-            raise EngineError(f"Trunkline sets openseek's {clashes[0]} itself. Remove it from the arguments.")
+        refuse_our_flags(context.argv, _OUR_FLAGS, "openseek")
         servers = {
             HUB_SERVER: {"command": context.endpoint.command, "args": context.endpoint.args, HUB_KEY: True}
         }

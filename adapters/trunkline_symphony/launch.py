@@ -4,8 +4,8 @@ import os
 import shlex
 from pathlib import Path
 
-from trunkline.sessions.engine import EngineContext, EngineError
-from trunkline.sessions.line_engine import flag_value, with_subcommand
+from trunkline.sessions.engine import EngineContext
+from trunkline.sessions.line_engine import refuse_our_flags, with_subcommand
 from trunkline.wire import codec
 from trunkline.wire.process import SpawnError, find_program
 from trunkline_symphony.calls import HUB_PREFIX
@@ -16,8 +16,7 @@ _OUR_FLAGS = ("--workspace", "--session-id")
 
 
 def command_line(context: EngineContext, model: str | None) -> list[str]:
-    if clashes := [flag for flag in _OUR_FLAGS if flag_value(context.argv, flag) is not None]:
-        raise EngineError(f"Trunkline sets Symphony's {clashes[0]} itself. Remove it from the arguments.")
+    refuse_our_flags(context.argv, _OUR_FLAGS, "Symphony")
     argv = with_subcommand(context.argv, "stdio", _USERS_FLAGS)
     argv += ["--workspace", str(context.cwd), "--session-id", context.session_id]
     if model:  # The last --model wins.

@@ -16,6 +16,10 @@ QUESTIONS = {
     "elicit": {"method": "elicitation/create", "params": FORM},
     "pick": {"method": "elicitation/create", "params": PICK},
     "sample": {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 9}},
+    "use_tools": {
+        "method": "sampling/createMessage",
+        "params": {"messages": [], "maxTokens": 9, "tools": []},
+    },
     "roots": {"method": "roots/list", "params": {}},
 }
 CAPABILITIES = {

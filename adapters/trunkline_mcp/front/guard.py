@@ -8,9 +8,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from trunkline.config.model import Config, ConfigError
-
-TOKEN_VARIABLE = "TRUNKLINE_CLIENT_TOKEN"
-OPERATORS_VARIABLE = "TRUNKLINE_OPERATOR_TOKEN"
+from trunkline.tokens import CLIENT_VARIABLE, OPERATOR_VARIABLE
 
 _CHALLENGE = {"www-authenticate": "Bearer"}
 
@@ -33,15 +31,15 @@ class Guard:
         self.host, self.port = host.strip("[]") or "127.0.0.1", int(port)
         self._token, self._operators = (
             _digest(os.fsencode(token)) if (token := environment.get(name)) else None
-            for name in (TOKEN_VARIABLE, OPERATORS_VARIABLE)
+            for name in (CLIENT_VARIABLE, OPERATOR_VARIABLE)
         )
         self._config = config
         self._needs_token = bool(self._token or config().clients)
         if self._operators and (self._operators == self._token or self._client_with(self._operators)):
-            raise ConfigError(f"{OPERATORS_VARIABLE} and a client's token are equal. Give each its own.")
+            raise ConfigError(f"{OPERATOR_VARIABLE} and a client's token are equal. Give each its own.")
         if not _is_loopback(self.host) and not self._needs_token:
             raise ConfigError(
-                f"--http {address} would let others use your tools. Set {TOKEN_VARIABLE} first."
+                f"--http {address} would let others use your tools. Set {CLIENT_VARIABLE} first."
             )
 
     def check(self, headers: Mapping[str, str]) -> str | None:
@@ -56,15 +54,15 @@ class Guard:
         if given != self._operators and (name or given == self._token or not self._needs_token):
             return name
         raise Refusal(
-            401, f"Send your token, or the gateway's {TOKEN_VARIABLE}, as a bearer token.", _CHALLENGE
+            401, f"Send your token, or the gateway's {CLIENT_VARIABLE}, as a bearer token.", _CHALLENGE
         )
 
     def check_operator(self, headers: Mapping[str, str]) -> None:
         self._check_site(headers)
         if self._operators is None:
-            raise Refusal(403, f"/control is closed. Start the gateway with {OPERATORS_VARIABLE} set.")
+            raise Refusal(403, f"/control is closed. Start the gateway with {OPERATOR_VARIABLE} set.")
         if _bearers_digest(headers) != self._operators or self._client_with(self._operators):
-            raise Refusal(401, f"Send the gateway's {OPERATORS_VARIABLE} as a bearer token.", _CHALLENGE)
+            raise Refusal(401, f"Send the gateway's {OPERATOR_VARIABLE} as a bearer token.", _CHALLENGE)
 
     def _client_with(self, digest: str) -> str | None:
         return next((it.name for it in self._config().clients.values() if it.token_digest == digest), None)

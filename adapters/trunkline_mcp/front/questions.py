@@ -20,6 +20,8 @@ def can_answer(capabilities: Json, question: Json) -> bool:
     if need == "elicitation" and isinstance(offered, dict):
         mode = params.get("mode", "form") if isinstance(params, dict) else "form"
         return str(mode) in offered or (mode == "form" and "url" not in offered)
+    if need == "sampling" and isinstance(params, dict) and params.keys() & {"tools", "toolChoice"}:
+        return isinstance(offered, dict) and "tools" in offered
     return isinstance(offered, dict)
 
 

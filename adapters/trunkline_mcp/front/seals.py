@@ -11,7 +11,7 @@ from trunkline.store.coordination import Coordination
 from trunkline.store.errors import StoreError
 from trunkline.wire import codec, rpc
 
-LIFETIME_SEC = 3600
+_LIFETIME_SEC = 3600
 
 
 class Seals:
@@ -22,12 +22,12 @@ class Seals:
     async def spend(self, state: str) -> bool:
         """Whether this is surely the first use of a state that `open` has taken."""
         try:
-            return await self._coordination.spend(state.rpartition(".")[2], LIFETIME_SEC)
+            return await self._coordination.spend(state.rpartition(".")[2], _LIFETIME_SEC)
         except StoreError:
             return False
 
     def seal(self, contents: Json, method: str, params: Json) -> str:
-        body = base64.urlsafe_b64encode(codec.encode([time.time() + LIFETIME_SEC, contents]))
+        body = base64.urlsafe_b64encode(codec.encode([time.time() + _LIFETIME_SEC, contents]))
         return f"{body.decode()}.{self._signature(body, method, params)}"
 
     def open(self, state: object, method: str, params: Json) -> Json:

@@ -10,6 +10,10 @@ def config_folder() -> Path:
     return _home() or platformdirs.user_config_path("trunkline")
 
 
+def users_files() -> list[Path]:
+    return [config_folder() / name for name in ("config.json", "config.toml")]
+
+
 def state_folder() -> Path:
     return _home() or platformdirs.user_state_path("trunkline")
 

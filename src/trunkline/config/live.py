@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from trunkline.config.load import load_config, users_files
+from trunkline.config.folders import users_files
+from trunkline.config.load import load_config
 from trunkline.config.model import Config, ConfigError
 
 log = logging.getLogger(__name__)

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from trunkline.config.folders import config_folder
+from trunkline.config.folders import users_files
 from trunkline.config.model import Config
-
-
-def users_files() -> list[Path]:
-    return [config_folder() / name for name in ("config.json", "config.toml")]
 
 
 def load_config(paths: Sequence[Path]) -> Config:

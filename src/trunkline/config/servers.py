@@ -18,7 +18,7 @@ from trunkline.config.entries import (
     ServerEntry,
     Settings,
 )
-from trunkline.config.load import users_files
+from trunkline.config.folders import users_files
 from trunkline.config.mistakes import keys_of, warn_of_typos
 from trunkline.config.model import ConfigError
 from trunkline.config.spellings import OTHER_SPELLINGS, respell

@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from trunkline.config.keys import saved_keys
 from trunkline.hub.hub import Hub
 from trunkline.sessions.engine import EngineChoice, EngineError
 from trunkline.sessions.engine_tools import EngineTools
 from trunkline.sessions.settings import Settings
 from trunkline.sessions.supervisor import Supervisor
-from trunkline.store.redaction import REDACTOR
 
 
 class Driver:
@@ -54,7 +52,7 @@ class Driver:
                 unapplied.clear()
             if not supervisor.is_ready:
                 tools.forget_listing()
-                self._take_up_saved_keys()
+                self.env.update(self._choice.keys_to_add())
             error = await supervisor.ensure_ready()
             if not (unapplied and is_idle()):
                 self._tell_waiting(error)
@@ -72,10 +70,3 @@ class Driver:
         while self._waiting:
             if not (waiter := self._waiting.pop()).done():
                 waiter.set_result(error)
-
-    def _take_up_saved_keys(self) -> None:
-        """The user may have logged in since the last start. The environment wins."""
-        wanted = [name for name in self._choice.adapter.key_variables if not self._choice.env.get(name)]
-        keys = {name: value for name, value in saved_keys().items() if name in wanted}
-        REDACTOR.add(keys.values())
-        self.env.update(keys)

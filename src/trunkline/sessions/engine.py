@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
 
+from trunkline.config.keys import saved_keys
 from trunkline.events.commands import Command
 from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
@@ -13,6 +14,7 @@ from trunkline.events.union import Event
 from trunkline.sessions.archive import Archive
 from trunkline.sessions.editor import Editor
 from trunkline.sessions.endpoint import Endpoint
+from trunkline.store.redaction import REDACTOR
 from trunkline.wire.limits import Limits
 
 
@@ -153,3 +155,10 @@ class EngineChoice:
     call_limit_sec: float | None
     max_tools: int | None
     startup_timeout_sec: float
+
+    def keys_to_add(self) -> dict[str, str]:
+        """The saved ones that the environment lacks. The user may have logged in since the last start."""
+        unset = [name for name in self.adapter.key_variables if not self.env.get(name)]
+        keys = {name: key for name, key in saved_keys().items() if name in unset}
+        REDACTOR.add(keys.values())
+        return keys

@@ -113,6 +113,11 @@ def with_subcommand(argv: Sequence[str], subcommand: str, flags: Collection[str]
     return [*argv[:place], subcommand, *argv[place:]]
 
 
+def refuse_our_flags(argv: Sequence[str], flags: Sequence[str], program: str) -> None:
+    if clashes := [flag for flag in flags if flag_value(argv, flag) is not None]:
+        raise EngineError(f"Trunkline sets {program}'s {clashes[0]} itself. Remove it from the arguments.")
+
+
 def flag_value(argv: Sequence[str], flag: str) -> str | None:
     """The value that the user gave last for `flag`, in either spelling."""
     value = None

@@ -1,6 +1,7 @@
 """The editor's servers as the engine's tools: verdicts and deltas at both ends."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -173,3 +174,13 @@ async def test_the_note_of_a_restart_neither_hides_nor_is_hidden_by_the_result(w
     thread = await (await launch(*world.simulator(script), *world.config(ALLOW_ALL))).open(editors_server())
     told = await thread.prompt("go")
     assert ("was restarted" in told, "42" in told) == (True, True)
+
+
+async def test_an_engines_relative_paths_reach_the_editor_as_absolute(world, launch):
+    call = {"toolCallId": "c", "toolName": "edit", "locations": [{"path": "a.txt"}]}
+    diffs = [{"path": "b.txt", "newText": "b"}]
+    raw = [{"type": "tool_start", **call, "args": {}}, {"type": "tool_end", **call, "diffs": diffs}]
+    thread = await (await launch(*world.events_engine({"go": [{"raw": raw}]}))).open()
+    await thread.prompt("go")
+    paths = set(re.findall(r'"path": "(.*?)"', json.dumps(thread.updates())))
+    assert paths == {str(world.project / it) for it in ("a.txt", "b.txt")}

@@ -66,6 +66,8 @@ async def test_questions_are_answered_and_logs_are_filtered(world, serve, transp
     assert said(await client.call("a__ask", kind="sample")) == {"result": ANSWERS["sampling/createMessage"]}
     assert len(world.ran()) == (4 if era == "modern" else 2)
     assert "file:///work" not in str(await client.call("a__ask", kind="roots"))
+    if era == "legacy":  # A modern server is told what the client can do, and has to keep to it.
+        assert "does not support" in str(await client.call("a__ask", kind="use_tools"))
     assert [question["method"] for question in client.questions] == [
         "elicitation/create",
         "sampling/createMessage",

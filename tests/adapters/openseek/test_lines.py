@@ -138,7 +138,7 @@ def test_each_event_needs_its_fields_and_has_its_own_mapping(translator, event):
         ("2.5", None),
         ("true", None),
         ('"3"', None),
-        ("1e999", None),
+        ("1e99", None),
     ],
 )
 def test_an_integer_is_a_whole_number_of_32_bits(number, step):

@@ -1,5 +1,6 @@
 """Cutting a result and reading on, for any text and any limit."""
 
+import asyncio
 import json
 import re
 
@@ -24,8 +25,12 @@ class Shelf(dict):
     def put(self, owner, ref, parts):
         self[owner, ref] = parts
 
-    def get(self, owner, ref):
+    async def get(self, owner, ref):
         return super().get((owner, ref))
+
+
+def read(results, *arguments):
+    return asyncio.run(results.read(*arguments))
 
 
 def texts(result):
@@ -43,7 +48,7 @@ def read_all(results, first, limit, **more):
             return "".join(pieces)
         asked = {"ref": receipt["ref"], "offset": receipt["nextOffset"], **more}
         assert json.loads(re.search(r"\{.*?\}", note[0])[0]) == asked if note else limit < 120
-        page = results.read(Read(**asked), limit, 8)
+        page = read(results, Read(**asked), limit, 8)
 
 
 @given(LONG, LIMITS)
@@ -73,7 +78,7 @@ def test_the_structured_copy_is_bounded_and_kept_and_other_blocks_stay(blocks, d
     assert (cut["content"][-1], cut["_meta"]["theirs"]) == (image, 1)
     if not kept:
         ref = cut["_meta"][RESULT_KEY]["ref"]
-        rest = results.read(Read(ref=ref, part="structuredContent"), None, 8)
+        rest = read(results, Read(ref=ref, part="structuredContent"), None, 8)
         assert json.loads(texts(rest)[0]) == {"data": data}
 
 
@@ -93,7 +98,7 @@ def test_a_query_reaches_every_match_within_the_limits(gaps, limit, most):
     ref = results.bound(outcome.text_result(text, is_error=False), limit, None)["_meta"][RESULT_KEY]["ref"]
     seen, offset = set(), 0
     while offset is not None:
-        (found,) = texts(results.read(Read(ref=ref, query="needle", offset=offset), limit, most))
+        (found,) = texts(read(results, Read(ref=ref, query="needle", offset=offset), limit, most))
         excerpts = re.findall(r"\[offset (\d+)\]\n(.*)", found)
         assert (len(found) <= limit, len(excerpts) <= most) == (True, True)
         for start, excerpt in excerpts:
@@ -113,16 +118,16 @@ def test_a_reference_is_its_owners_outlasts_the_process_with_secrets_masked_and_
     asked = Read(
         ref=mine.bound(outcome.text_result(text, is_error=False), 300, None)["_meta"][RESULT_KEY]["ref"]
     )
-    assert texts(mine.read(asked, None, 8)) == [text]
+    assert texts(read(mine, asked, None, 8)) == [text]
     assert b"secret" not in world.stored_bytes()
 
     later = Store(world.state, Retention())
-    assert texts(Results(later.results, "me").read(asked, None, 8)) == [
+    assert texts(read(Results(later.results, "me"), asked, None, 8)) == [
         text[:501] + "[redacted]********* [redact end"
     ]
     with pytest.raises(Misuse, match="not given to this session"):
-        Results(later.results, "another").read(asked, None, 8)
+        read(Results(later.results, "another"), asked, None, 8)
     later.close()
     monkeypatch.setattr("trunkline.store.results.time", type("Later", (), {"time": lambda: 10**11}))
     with pytest.raises(Misuse, match="expired"):
-        mine.read(asked, None, 8)
+        read(mine, asked, None, 8)

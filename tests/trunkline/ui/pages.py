@@ -27,6 +27,7 @@ async def running_ui(world, **env):
 def begin_call(store, tool, arguments=None, *, server="files"):
     entry = Entry(f"call_{tool.encode().hex()}", None, f"{server}__{tool}", server, tool, arguments or {})
     store.ledger.begin(entry, lambda holder: None)
+    store.ledger._write_together()  # Not at the next turn of the loop.
     return entry
 
 
@@ -37,6 +38,7 @@ def add_call(store, tool, arguments=None, *, server="files", text="done", status
     if failure:
         ending = Ending("failed", failure=died(entry).failure.model_copy(update=failure))
     store.ledger.end(entry, ending)
+    store.ledger._write_together()
     return entry.id
 
 

@@ -12,14 +12,13 @@ from trunkline import plugins
 from trunkline.app import Gateway, Options, open_gateway
 from trunkline.cli.doctor import programs
 from trunkline.cli.doctor.finding import Finding, from_message
-from trunkline.config.keys import saved_keys
 from trunkline.config.model import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
 from trunkline.hub.outcome import Outcome
 from trunkline.sessions.endpoint import ServeEndpoint
-from trunkline.sessions.engine import Engine, EngineChoice, EngineContext, EngineError, KeyMissing
+from trunkline.sessions.engine import Engine, EngineContext, EngineError, KeyMissing
 from trunkline.sessions.line_engine import LineEngine
 from trunkline.store.errors import StoreError
 
@@ -72,7 +71,7 @@ async def _try_out(gateway: Gateway, timeout: float) -> Finding:
             session_id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"trunkline doctor {gateway.options.engine}")),
             cwd=Path.cwd(),
             argv=[*choice.argv, *_WITHOUT_HISTORY.get(choice.kind, ())],
-            env=_with_saved_keys(choice),
+            env={**choice.env, **choice.keys_to_add()},
             folder=gateway.scratch,
             endpoint=endpoint,
             limits=gateway.limits,
@@ -87,11 +86,6 @@ async def _try_out(gateway: Gateway, timeout: float) -> Finding:
         finally:
             with anyio.CancelScope(shield=True):
                 await engine.stop()
-
-
-def _with_saved_keys(choice: EngineChoice) -> dict[str, str]:
-    unset = [name for name in choice.adapter.key_variables if not choice.env.get(name)]
-    return {**choice.env, **{name: key for name, key in saved_keys().items() if name in unset}}
 
 
 async def _watch_start(engine: Engine, kind: str, said: list[ev.Event], timeout: float) -> Finding:

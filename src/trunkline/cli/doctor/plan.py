@@ -17,7 +17,7 @@ from trunkline.cli.doctor.servers import check_server
 from trunkline.cli.doctor.stores import check_shared_store, check_store
 from trunkline.cli.setup.hosts import HOSTS, Host
 from trunkline.config.files import merge_file
-from trunkline.config.load import users_files
+from trunkline.config.folders import users_files
 from trunkline.config.model import Config, ConfigError
 from trunkline.config.secrets import secrets_in
 from trunkline.sessions.line_engine import flag_value

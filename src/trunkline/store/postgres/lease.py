@@ -17,14 +17,14 @@ from trunkline.store.postgres.connections import Connections
 
 log = logging.getLogger(__name__)
 
-LEASE_SEC = 10
+_LEASE_SEC = 10
 _MARGIN_SEC = 2
 _RENEW_SEC = 1
-_STEADY_SEC = LEASE_SEC / 2
+_STEADY_SEC = _LEASE_SEC / 2
 _SOON_SEC = 0.2
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It counts the time spent suspended.
 
-_UNTIL = f"now() + interval '{LEASE_SEC} s'"
+_UNTIL = f"now() + interval '{_LEASE_SEC} s'"
 _FORMAT = "RETURNING (SELECT version FROM trunkline_format)"
 _BEGIN = f"INSERT INTO trunkline_gateways VALUES (%(id)s, {_UNTIL}) {_FORMAT}"
 _RENEW = f"UPDATE trunkline_gateways SET alive_until = {_UNTIL} WHERE id = %(id)s {_FORMAT}"
@@ -100,4 +100,4 @@ class Lease:
         self._connections.check_format(rows[0][0])
         if not self.is_valid:
             self._valid_since = time.clock_gettime(_CLOCK)
-        self._ends = asked + LEASE_SEC - _MARGIN_SEC
+        self._ends = asked + _LEASE_SEC - _MARGIN_SEC

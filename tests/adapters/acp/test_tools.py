@@ -179,7 +179,8 @@ async def test_the_note_of_a_restart_neither_hides_nor_is_hidden_by_the_result(w
 async def test_an_engines_relative_paths_reach_the_editor_as_absolute(world, launch):
     call = {"toolCallId": "c", "toolName": "edit", "locations": [{"path": "a.txt"}]}
     diffs = [{"path": "b.txt", "newText": "b"}]
-    raw = [{"type": "tool_start", **call, "args": {}}, {"type": "tool_end", **call, "diffs": diffs}]
+    end = {"type": "tool_end", **call, "diffs": diffs, "output": "", "isError": False}
+    raw = [{"type": "tool_start", **call, "args": {}}, end]
     thread = await (await launch(*world.events_engine({"go": [{"raw": raw}]}))).open()
     await thread.prompt("go")
     paths = set(re.findall(r'"path": "(.*?)"', json.dumps(thread.updates())))

@@ -22,6 +22,7 @@ async def test_a_key_whose_commit_came_too_late_is_freed_and_a_slow_write_holds_
     url = postgres.new_database()
     async with replicas(world, url, FILES, count=1, results={"max_chars": 500}) as (gateway,):
         client = await gateway.connect(MODERN)
+        await readiness(gateway, "ok")
         sql(url, SLOW_COMMIT)
         with psycopg.connect(url) as obstacle:
             obstacle.execute("SELECT pg_advisory_xact_lock(1); LOCK trunkline_results")

@@ -54,7 +54,8 @@ async def test_verdicts_and_deltas_reach_the_model_and_each_call_is_one_card(wor
     assert "Invalid tool arguments" in words(never_sent)
 
     assert json.loads(await thread.prompt("second")) == {"sink": 2**70}
-    assert [name for name in model.tools() if name.startswith("mcp__")] == ["mcp__hub__files__new"]
+    offered = sorted(name for name in model.tools() if name.startswith("mcp__"))
+    assert offered == ["mcp__hub__files__new", "mcp__hub__read_result"]
     first, second = model.saw("user")
     assert first == "first"
     assert "Added: files__new. Removed: files__die, files__retool." in second

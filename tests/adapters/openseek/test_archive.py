@@ -114,20 +114,20 @@ async def test_every_ending_a_killed_turn_an_image_and_a_torn_line(tmp_path):
 
 
 async def test_only_resumable_sessions_under_the_root_are_found(world):
-    root, cwd = world.root / "shared", world.project
+    root, cwd = world.root / "common", world.project
     os.utime(store(root, "old", user("a")), (5, 5))
     store(root, "new", user("b"))
     store(root, "new-sr-1", user("c"))
     store(root, "future", user("d"), version=2)
     store(root, "..", user("outside"))
-    shared = archive("--session-root", "../shared")
-    new, old = await shared.sessions(cwd)
+    common = archive("--session-root", "../common")
+    new, old = await common.sessions(cwd)
     assert (new.id, new.cwd, old.updated) == ("new", None, 5)
     assert await archive(OPENSEEK_SESSION_ROOT=str(root)).sessions(cwd) == [new, old]
     for session_id in ("new-sr-1", "..", "../sessions/new", "", "a\0", "x" * 300, "unknown"):
-        assert await shared.history(session_id, cwd) is None
+        assert await common.history(session_id, cwd) is None
     with pytest.raises(EngineError, match="format"):
-        await shared.history("future", cwd)
+        await common.history("future", cwd)
     assert (await archive().sessions(cwd), list(cwd.iterdir())) == ([], [])
     store(cwd / ".openseek", "kept", user("e"))
     assert await archive("--no-session").sessions(cwd) == []

@@ -8,7 +8,7 @@ from itertools import count
 import psutil
 
 from tests.support.acp_schema import check_message
-from tests.support.world import TRUNKLINE, living, read_lines, until
+from tests.support.world import living, read_lines, until
 from trunkline.events.laws import check_laws
 
 NOTICES = {"session": {"notices": {}}}
@@ -40,16 +40,8 @@ class Editor:
 
     @classmethod
     async def start(cls, world, *flags, record=True):
-        with open(world.root / "stderr.log", "ab") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *(TRUNKLINE, "acp", *(["--record", str(world.records)] if record else []), *flags),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                env=world.env,
-                cwd=world.root,
-                limit=2**25,
-            )
+        recording = ["--record", str(world.records)] if record else []
+        process = await world.spawn("acp", *recording, *flags, cwd=world.root)
         return cls(world, process)
 
     def write(self, line):

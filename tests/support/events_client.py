@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jsonschema import Draft202012Validator
 
-from tests.support.world import TRUNKLINE, until
+from tests.support.world import until
 from trunkline.events.laws import check_laws
 
 SCHEMA = Path(__file__).parents[2] / "docs/events.schema.json"
@@ -36,16 +36,7 @@ class EventsClient:
 
     @classmethod
     async def start(cls, world, *flags):
-        with open(world.root / "stderr.log", "ab") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *(TRUNKLINE, "events", *flags),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                env=world.env,
-                cwd=world.project,
-                limit=2**25,
-            )
+        process = await world.spawn("events", *flags)
         return cls(world, process)
 
     def send(self, kind, **fields):

@@ -13,7 +13,7 @@ import httpx2
 import psutil
 from mcp_types import methods
 
-from tests.support.world import TRUNKLINE, living, until
+from tests.support.world import living, until
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 PREFIX = "io.modelcontextprotocol/"
@@ -54,16 +54,7 @@ class Gateway:
     async def start(cls, world, transport, servers, *flags, **settings):
         flags = (*flags, *world.config({"mcpServers": servers, "limits": {"drain_sec": 0}, **settings}))
         log = next(it for it in (world.root / f"stderr-{n}.log" for n in count()) if not it.exists())
-        with log.open("wb") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *(TRUNKLINE, "mcp", *flags, *(["--http", "0"] if transport == "http" else [])),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                env=world.env,
-                cwd=world.project,
-                limit=2**25,
-            )
+        process = await world.spawn("mcp", *flags, *(["--http", "0"] if transport == "http" else []), log=log)
         gateway = cls(world, process, log)
         if transport == "http":
             gateway.url = (await until(lambda: re.search(r"serving (\S+)\n", log.read_text())))[1]

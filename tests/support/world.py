@@ -100,6 +100,19 @@ class World:
         ]
         return ["--engine", "openseek", "--engine-command", shlex.join(command)]
 
+    async def spawn(self, *arguments, cwd=None, log=None):
+        """A gateway on pipes, whose stderr is added to `log`."""
+        with open(log or self.root / "stderr.log", "ab") as stderr:
+            return await asyncio.create_subprocess_exec(
+                *(TRUNKLINE, *arguments),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=stderr,
+                env=self.env,
+                cwd=cwd or self.project,
+                limit=2**25,
+            )
+
     def events_engine(self, script):
         """The flags that make a scripted program of events the engine."""
         program = str(Path(__file__).with_name("events_engine.py"))

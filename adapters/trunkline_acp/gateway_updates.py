@@ -2,6 +2,7 @@
 
 from trunkline.events import union as ev
 from trunkline.events.record import Json
+from trunkline.sessions.bursts import fragments_of
 from trunkline_acp import cards, chain
 from trunkline_acp.updates import Updates, chunks
 
@@ -14,7 +15,7 @@ class GatewayUpdates(Updates):
             case ev.TextDelta(parent_tool_call_id=None):  # With an id, in place of a gap between messages.
                 return [
                     it | {"messageId": str(self._messages)}
-                    for it in chunks("agent_message_chunk", event.delta)
+                    for it in chunks("agent_message_chunk", fragments_of(event))
                 ]
             case ev.TextEnd(parent_tool_call_id=None):
                 self._messages += 1

@@ -75,7 +75,7 @@ class Thread:
     async def relay(self) -> None:
         self._show_settings()
         try:
-            async for batch in self.session.events():
+            async for batch in self.session.events(takes_bursts=True):
                 for event in batch:
                     conversation = self._view.show(event)
                     if event.type != "text_delta":

@@ -5,6 +5,7 @@ from typing import TypeVar, assert_never
 
 from trunkline.events import union as ev
 from trunkline.events.record import Json
+from trunkline.sessions.bursts import fragments_of
 from trunkline_acp import cards, prompts
 from trunkline_acp.asking import Ask
 from trunkline_acp.calls import Calls
@@ -27,16 +28,16 @@ class Updates:
         self._follows_text = False
 
     def translate(self, event: ev.Event) -> list[Json]:
-        if event.type == "text_delta":  # Nearly every event is one, and this is cheaper than a match.
-            if event.parent_tool_call_id != self._speaker:
-                return []
-            # An editor would run two messages together.
-            gap, self._follows_text = "\n\n" if self._follows_text else "", False
-            return chunks("agent_message_chunk", gap + event.delta)
         match event:
+            case ev.TextDelta():
+                if event.parent_tool_call_id == self._speaker:
+                    # An editor would run two messages together.
+                    gap, self._follows_text = "\n\n" if self._follows_text else "", False
+                    first, *rest = fragments_of(event)
+                    return chunks("agent_message_chunk", [gap + first, *rest])
             case ev.ReasoningDelta():
                 if event.parent_tool_call_id == self._speaker:
-                    return chunks("agent_thought_chunk", event.delta)
+                    return chunks("agent_thought_chunk", [event.delta])
             case ev.TextEnd():
                 if event.parent_tool_call_id != self._speaker:
                     return self.calls.subagent_said(event)
@@ -139,7 +140,7 @@ def _rooted(call: _Call, cwd: str) -> _Call:
     return call.model_copy(update=places) if places else call
 
 
-def chunks(kind: str, text: str) -> list[Json]:
-    if len(text) > cards.PIECE_CHARS:
-        return [chunk for piece in cards.pieces(text) for chunk in chunks(kind, piece)]
-    return [{"sessionUpdate": kind, "content": {"type": "text", "text": text}}]
+def chunks(kind: str, texts: list[str]) -> list[Json]:
+    if max(map(len, texts)) > cards.PIECE_CHARS:
+        texts = [piece for text in texts for piece in cards.pieces(text)]
+    return [{"sessionUpdate": kind, "content": {"type": "text", "text": text}} for text in texts]

@@ -140,12 +140,12 @@ class OpenseekEngine(LineEngine):
             case _:
                 assert_never(command)
 
+    def fragment_in(self, message: Any) -> str | None:
+        is_delta = isinstance(message, dict) and message.get("event") == "assistant_delta"
+        text = message.get("content") if is_delta and self._translator.turns_owed else None
+        return text if isinstance(text, str) else None
+
     def receive(self, message: Any) -> None:
-        # Nearly every line is a fragment of text, for which a wire model would be a third of the cost.
-        is_fragment = type(message) is dict and message.get("event") == "assistant_delta"
-        if is_fragment and type(text := message.get("content")) is str:
-            self.context.emit(ev.TextDelta(delta=text))
-            return
         line = wire.read(message)
         if line is None:
             self.context.emit(ev.EngineEvent(engine=self.program, name="unread", data=message))

@@ -7,7 +7,8 @@ from typing import Any
 
 from trunkline.events import union as ev
 from trunkline.events.record import Json
-from trunkline.sessions.engine import Engine, EngineError
+from trunkline.sessions.bursts import Burst
+from trunkline.sessions.engine import Engine, EngineContext, EngineError
 from trunkline.wire import codec
 from trunkline.wire.envelope import outer_members
 from trunkline.wire.lines import EDGE_BYTES, Oversized
@@ -18,11 +19,21 @@ _SHOWN_BYTES = 2000
 
 
 class LineEngine(Engine):
-    child: Child | None = None
+    def __init__(self, context: EngineContext) -> None:
+        super().__init__(context)
+        self.child: Child | None = None
+        self._fragments: list[str] = []
 
     @abstractmethod
     def receive(self, message: Any) -> None:
         """Take one parsed line of the engine's stdout."""
+
+    def fragment_in(self, message: Any) -> str | None:
+        """The text of a line that is only a delta of the open run's own model. It then bypasses `receive`.
+
+        It is emitted a moment later, so text between runs must not go this way: the next may have begun.
+        """
+        return None
 
     def stand_in_for(self, outline: Json, reason: str) -> Json | None:
         """A short line to take in place of one past a limit, if the run would hang without it.
@@ -75,6 +86,7 @@ class LineEngine(Engine):
     def flush(self) -> None:
         if self.child:
             self.child.stdout.drain()
+        self._emit_burst()
 
     def set_paused(self, paused: bool) -> None:
         if self.child and paused:
@@ -94,11 +106,24 @@ class LineEngine(Engine):
             self._skip_past_limit(line[:EDGE_BYTES], line[-EDGE_BYTES:], str(error))
         except codec.Malformed:
             if text := line[:_SHOWN_BYTES].decode(errors="replace").strip():
+                self._emit_burst()
                 self.context.emit(ev.EngineEvent(engine=self.program, name="not_json", data=text))
         else:
-            self.receive(message)
+            if fragment := self.fragment_in(message):
+                if not self._fragments:  # Once the rest of this read has been taken.
+                    asyncio.get_running_loop().call_soon(self._emit_burst)
+                self._fragments.append(fragment)
+            else:
+                self._emit_burst()
+                self.receive(message)
+
+    def _emit_burst(self) -> None:
+        if fragments := self._fragments:
+            self._fragments = []
+            self.context.emit(Burst(delta="".join(fragments), fragments=fragments))
 
     def _skip_past_limit(self, head: bytes, tail: bytes, reason: str) -> None:
+        self._emit_burst()
         text = f"A line from {self.program} was skipped: {reason}"
         self.context.emit(ev.Notice(level="warning", code="too_large", text=text))
         if stand_in := self.stand_in_for(outer_members(head, tail), text):

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from trunkline.events.union import Done, Event
+from trunkline.sessions.bursts import parted
 from trunkline.store.clean_stream import CleanStream
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ class Recording:
         if self._file.closed:
             return
         try:
-            self._file.writelines(line + b"\n" for line in self._stream.encode(event))
+            self._file.writelines(line + b"\n" for it in parted(event) for line in self._stream.encode(it))
             if isinstance(event, Done):
                 self._file.flush()
         except OSError as error:

@@ -47,12 +47,11 @@ class Run:
             )
         if self._awaits_recovery and isinstance(event, ev.TextDelta | ev.ReasoningDelta | ev.TurnEnd):
             self.admit(ev.Status(phase="recovered"))
-        if event.type == "text_delta":  # Nearly every event is one, and this is cheaper than a match.
-            if event.delta:
-                self._segments.extend(event)
-                self._send(event)
-            return
         match event:
+            case ev.TextDelta():
+                if event.delta:
+                    self._segments.extend(event)
+                    self._send(event)
             case ev.TextEnd():
                 self._send_all(self._segments.close(event.parent_tool_call_id, event.content))
             case ev.TextRetracted():
@@ -181,7 +180,7 @@ class Run:
         return stats
 
     def _send(self, event: ev.Event) -> None:
-        vars(event)["run_id"] = self.id  # Every token passes here, and pydantic's setattr is slow.
+        event.run_id = self.id
         self._put(event)
 
     def _send_all(self, events: Iterable[ev.Event]) -> None:

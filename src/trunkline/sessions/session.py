@@ -118,8 +118,9 @@ class Session:
         """Wait until the engine is ready, or has failed to start."""
         return await self._driver.next_start()
 
-    async def events(self) -> AsyncIterator[list[ev.Event]]:
+    async def events(self, *, takes_bursts: bool = False) -> AsyncIterator[list[ev.Event]]:
         """Every event, in batches, until the session ends. While the reader is busy, the engine waits."""
+        self._stream.reader_takes_bursts = takes_bursts
         while batch := await self.next_events():
             yield batch
 
@@ -127,7 +128,7 @@ class Session:
         return await self._stream.next_batch()
 
     def tap(self, observe: Callable[[ev.Event], None]) -> None:
-        """Show `observe` each event as it happens, whether or not the reader keeps up."""
+        """Show `observe` each event or burst as it happens, whether or not the reader keeps up."""
         self._stream.taps.append(observe)
 
     def send(self, command: cmd.Command) -> None:
@@ -391,9 +392,7 @@ class Session:
     def _from_engine(self, event: ev.Event) -> None:
         if self._supervisor.is_retired:
             return
-        if self._run and event.type == "text_delta":
-            self._run.admit(event)
-        elif event.type == "run_start":
+        if event.type == "run_start":
             if self._run is None:
                 self._begin(ev.RunStart(cause=event.cause))
         elif self._run and event.type == "done":

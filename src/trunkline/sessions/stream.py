@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from trunkline.events.union import Event
+from trunkline.sessions.bursts import parted
 
 _MOST_UNREAD = 4096  # For a reader that has yet to begin, or has given up waiting.
 
@@ -11,6 +12,7 @@ _MOST_UNREAD = 4096  # For a reader that has yet to begin, or has given up waiti
 class EventStream:
     def __init__(self, on_pressure: Callable[[bool], None]) -> None:
         self.is_backed_up = False
+        self.reader_takes_bursts = False
         self.taps: list[Callable[[Event], None]] = []
         self._on_pressure = on_pressure
         self._events: list[Event] = []
@@ -23,7 +25,7 @@ class EventStream:
             tap(event)
         if not self._events:
             self._arrived.set()
-        self._events.append(event)
+        self._events += [event] if self.reader_takes_bursts else parted(event)
         if (self._reader_is_busy or len(self._events) > _MOST_UNREAD) and not self.is_backed_up:
             self.is_backed_up = True
             self._on_pressure(True)

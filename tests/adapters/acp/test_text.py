@@ -47,6 +47,33 @@ async def test_all_text_precedes_the_answer_when_it_comes_in_one_write_and_the_e
     assert "result" in editor.messages[-1]
 
 
+async def test_deltas_that_come_in_one_write_keep_their_bounds_and_their_place(world, launch):
+    first, second, third = (line("assistant_delta", content=text) for text in ("a", "b", "c"))
+    lines = [first, second, "a log line", third, line("reasoning_delta", content="hm"), first, second]
+    editor = await launch(*world.simulator({"go": [{"raw": ["\n".join(lines)]}]}))
+    thread = await editor.open()
+    await thread.prompt("go")
+    chunks = thread.updates("agent_message_chunk", "agent_thought_chunk")
+    assert [it["content"]["text"] for it in chunks] == ["a", "b", "c", "hm", "a", "b"]
+    recorded = [it.get("delta") or it.get("data") for it in thread.events()]
+    assert [it for it in recorded if isinstance(it, str)] == ["a", "b", "a log line", "c", "hm", "a", "b"]
+    assert (await editor.load(thread.id)).text() == "abcab"
+    assert b"fragments" not in world.stored_bytes()
+
+
+async def test_text_in_the_write_that_ends_a_run_is_not_the_answer_to_a_waiting_prompt(world, launch):
+    ending = "\n".join([line("agent_finished", answer="1"), line("assistant_delta", content="late")])
+    steps = [{"wait_for_file": "go", "tool_calls": [{"name": "none"}]}, {"raw": [ending], "hang": True}]
+    editor = await launch(*world.simulator({"one": steps}), capabilities=NOTICES)
+    thread = await editor.open()
+    answers = [thread.begin("one"), thread.begin("/tools")]
+    await thread.set("mode", "ask")  # Its answer shows that both prompts have been read.
+    world.release()
+    assert [await it for it in answers] == ["end_turn", "end_turn"]
+    kinds = [it.get("code", it["type"]) for it in thread.events() if it["type"] in ("notice", "run_start")]
+    assert kinds == ["run_start", "between_runs", "run_start"]
+
+
 async def test_an_editor_that_stops_reading_stops_the_engine(world, launch):
     flood = [{"text": "x" * 1000, "repeat": 40_000, **mcp("files__echo")}]
     editor = await launch(*world.simulator({"go": flood}), *world.config(ALLOW_ALL))

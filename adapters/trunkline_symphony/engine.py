@@ -107,6 +107,12 @@ class SymphonyEngine(LineEngine):
         )
         self.context.emit(info)
 
+    async def lost(self) -> str:
+        ending = await super().lost()
+        for event in self._translator.drop_steers():
+            self.context.emit(event)
+        return ending
+
     def apply_option(self, option_id: str) -> bool:
         # Its `model` command would also change the default of every later process.
         return option_id == "thinking"

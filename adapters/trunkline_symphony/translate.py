@@ -24,12 +24,12 @@ _LIMITS: dict[str, RunStatus] = {
 class Translator:
     def __init__(self, calls: Calls) -> None:
         self.steers = Steers()
-        self.unapplied_steers: deque[str] = deque()
         self._calls = calls
         self.forget_run()
 
     def forget_run(self) -> None:
         self.run_has_started = False
+        self.unapplied_steers: deque[str] = deque()
         self._model: str | None = None
         self._outcome: RunResult | None = None
         self._last_error: str | None = None
@@ -37,6 +37,11 @@ class Translator:
         """By child id. A child's events name no call, so this is how they nest."""
         self._usage: dict[str | None, wire.Usage] = {}
         self._calls.run_ended()
+
+    def drop_steers(self) -> list[ev.Event]:
+        """Symphony loses the steers that a run has not used by its end, and says nothing."""
+        lost, self.unapplied_steers = self.unapplied_steers, deque()
+        return [self.steers.report("blocked", text) for text in lost]
 
     def translate(self, frame: wire.AnyPayload | wire.Error | wire.Done | wire.Other) -> list[ev.Event]:
         if isinstance(frame, wire.Payload):
@@ -151,7 +156,7 @@ class Translator:
         if error.message.startswith(_STEER_REFUSED):
             return []  # It met the end of the run, which reports every steer that was not applied.
         if error.message.startswith(_RUN_REFUSED) and not self.run_has_started:
-            return [ev.failed("run_refused", text)]
+            return [*self.drop_steers(), ev.failed("run_refused", text)]
         if error.request_id or error.message.startswith(_LINE_REFUSED):
             return [ev.Notice(level="warning", code="command_error", text=text)]
         self._last_error = text
@@ -163,8 +168,7 @@ class Translator:
             result = ev.failed("errored", self._last_error or "Symphony failed, and gave no cause.").result
         result = result or RunResult(status="cancelled" if done.status == "interrupted" else "completed")
         result.model = self._model
-        lost = [self.steers.report("blocked", text) for text in self.unapplied_steers]
-        self.unapplied_steers.clear()
+        lost = self.drop_steers()
         self.forget_run()
         return [*lost, ev.Done(result=result)]
 

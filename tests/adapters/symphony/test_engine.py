@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import sys
 
 import pytest
@@ -136,6 +138,21 @@ async def test_a_stdio_sessions_history_matches_what_was_live(world, model):
     assert await archive(world).sessions(world.project) == []
     with pytest.raises(EngineError, match="format"):
         await archive(world).history("s1", world.project)
+
+
+async def test_a_steer_that_dies_with_the_engine_is_reported_then_and_not_in_the_next_run(world, model):
+    model.script = {"stall": [{"text": "partial", "hold": True}], "again": [{"text": "Done."}]}
+    noting_pid = ["sh", "-c", 'echo $$ >pid; exec symphony "$@"', "sh"]
+    async with Driver(world, SymphonyEngine, noting_pid) as driver:
+        driver.begin("stall")
+        await driver.reach("text_delta")
+        driver.send(cmd.Steer(text="lost"))
+        os.kill(int((world.project / "pid").read_text()), signal.SIGKILL)
+        await driver.engine.lost()
+        at_its_death = each(driver.events, "human_input", "delivery")
+        await driver.restart()
+        assert each(await driver.run("again"), "human_input", "text") == []
+    assert at_its_death == ["blocked"]
 
 
 async def test_a_missing_key_names_the_cure(world):

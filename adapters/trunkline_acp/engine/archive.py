@@ -57,6 +57,8 @@ class AcpArchive(Archive):
                 updates.append(params["update"])
 
         async with self._agent(cwd, collect) as (link, agent):
+            if not agent.loads_sessions:
+                return None
             try:
                 await link.ask("session/load", {"sessionId": agents_id, "cwd": str(cwd), "mcpServers": []})
             except rpc.RpcError as error:

@@ -23,10 +23,15 @@ class Agent:
     is_gateway: bool = False
     takes_images: bool = False
     takes_system_prompt: bool = False
-    has_archive: bool = False
+    lists_sessions: bool = False
+    loads_sessions: bool = False
     reopens_with: str | None = None
     steers_with: str | None = None
     logins: tuple[str, ...] = ()
+
+    @property
+    def has_archive(self) -> bool:
+        return self.lists_sessions and self.loads_sessions
 
     def explain(self, error: rpc.RpcError) -> str:
         detail = error.data.get("details", error.data) if isinstance(error.data, dict) else error.data
@@ -57,13 +62,23 @@ def read_agent(answer: Json) -> Agent:
         "_session/steering": advertises(answer, "_meta", "steering", "supported"),
         "_symphony/steer": has("_meta", "symphony", "steer"),
     }
-    methods = methods if isinstance(methods := answer.get("authMethods"), list) else []
     return Agent(
         is_gateway=has("_meta", GATEWAY),
         takes_images=has("promptCapabilities", "image"),
         takes_system_prompt=has("sessionCapabilities", "systemPrompt"),
-        has_archive=has("sessionCapabilities", "list") and has("loadSession"),
-        reopens_with=next(filter(reopeners.get, reopeners), None),
-        steers_with=next(filter(steerers.get, steerers), None),
-        logins=tuple(str(it.get("description") or it.get("name")) for it in methods if isinstance(it, dict)),
+        lists_sessions=has("sessionCapabilities", "list"),
+        loads_sessions=has("loadSession"),
+        reopens_with=_first_offered(reopeners),
+        steers_with=_first_offered(steerers),
+        logins=_logins(answer.get("authMethods")),
     )
+
+
+def _first_offered(methods: dict[str, bool]) -> str | None:
+    return next((method for method, is_offered in methods.items() if is_offered), None)
+
+
+def _logins(methods: object) -> tuple[str, ...]:
+    if not isinstance(methods, list):
+        return ()
+    return tuple(str(it.get("description") or it.get("name")) for it in methods if isinstance(it, dict))

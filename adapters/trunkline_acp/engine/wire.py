@@ -133,10 +133,9 @@ class Command(Record):
 class SessionState(Record):
     """An answer or an update that tells of the session's settings. What it leaves out is unchanged."""
 
-    session_id: Lenient[str] = None
     title: Lenient[str] = None
     config_options: list[OnErrorOmit[ConfigOption]] | None = None
-    modes: Modes | None = None
+    modes: Lenient[Modes] = None
     current_mode_id: Lenient[str] = None
     available_commands: list[OnErrorOmit[Command]] | None = None
 

@@ -160,3 +160,15 @@ async def test_the_agents_own_sessions_are_listed_beside_ours_and_can_be_continu
     await old.prompt("go")
     assert sent(world, "session/prompt")[-1]["sessionId"] == "old"
     assert only(old.events(), "text_end")["content"] == "On"
+
+
+async def test_an_agent_that_cannot_load_a_session_is_not_asked_to(world, launch):
+    editor = await launch(*agent(world, {}))
+    with pytest.raises(Failed, match="There is no session"):
+        await editor.load("agent-old")
+    assert (len(sent(world, "initialize")), sent(world, "session/load")) == (1, [])
+
+
+async def test_malformed_modes_do_not_cost_the_options(world):
+    async with driver(world, {}, {"session/new": options("small") | {"modes": []}}) as engine:
+        assert [it["id"] for it in (await engine.reach("session_info"))["options"]] == ["model", "fast"]

@@ -9,7 +9,8 @@ from trunkline.events import union as ev
 from trunkline.events.commands import Answer, Command, SetOption
 from trunkline.events.record import Json, describe
 from trunkline.sessions.line_engine import LineEngine
-from trunkline_events import wire
+from trunkline_events import variables, wire
+from trunkline_events.repeats import Repeats
 
 
 class EventsEngine(LineEngine):
@@ -23,10 +24,10 @@ class EventsEngine(LineEngine):
         return None
 
     async def start(self) -> None:
-        context, self._repeats = self.context, wire.Repeats()
-        self.spawn(
-            context.argv, {**context.env, **wire.engines_variables(context.session_id, context.endpoint)}
-        )
+        context = self.context
+        self._repeats = Repeats()
+        env = {**context.env, **variables.for_engine(context.session_id, context.endpoint)}
+        self.spawn(context.argv, env)
         for option_id in context.chosen:
             self.apply_option(option_id)
 
@@ -46,7 +47,7 @@ class EventsEngine(LineEngine):
             if stand_in := self.stand_in_for(message, text):
                 self.receive(stand_in)
             return
-        if self._repeats.is_one(event):
+        if self._repeats.is_repeat(event):
             event = ev.EngineEvent(engine=self.program, name=event.type, data=message)
         event.run_id = None  # The session has its own.
         if isinstance(event, ev.WiringManifest):

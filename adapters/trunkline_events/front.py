@@ -15,13 +15,13 @@ from trunkline.wire.channel import LineChannel
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
 from trunkline.wire.stdio import claim_stdio
-from trunkline_events import wire
+from trunkline_events import variables, wire
 
 _LAST_WORDS_SEC = 1
 
 
 async def serve(gateway: Gateway, session_id: str | None) -> None:
-    if outer := wire.take_variables():
+    if outer := variables.take_inherited():
         name, hub = outer
         session = await gateway.named_session(name, Path.cwd(), {"hub": outer_hub(hub.command, hub.args)})
     else:

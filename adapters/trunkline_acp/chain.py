@@ -5,12 +5,10 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
+from trunkline.events.keys import EVENT_KEY
 from trunkline.events.record import Json
 from trunkline.wire import codec
 from trunkline_acp.cards import CONTENT_CHARS
-
-EVENT_KEY = "trunkline/event"
-"""Holds the fields of an event that its message does not give exactly."""
 
 _EXACT = {
     "tool_start": ("toolCallId", "parentToolCallId", "locations", "terminalId"),
@@ -19,9 +17,11 @@ _EXACT = {
     "permission_request": ("requestId", "repeats"),
     "question": ("requestId",),
 }
+"""The fields that the reader has from the ACP message itself, or makes anew."""
 
 
 def marked(message: Json, event: ev.Event) -> Json:
+    """`message`, with the rest of the event in its `_meta`. A null there means: as the message has it."""
     left_out = ("runId", *_EXACT.get(event.type, ()))
     rest = {key: it for key, it in event.to_wire().items() if key not in left_out}
     for bulky in ("output", "diffs", "args", "detail"):  # The message has these too, cut to a safe size.
@@ -31,6 +31,7 @@ def marked(message: Json, event: ev.Event) -> Json:
 
 
 def variant(meta: Json) -> object:
+    """The `type` of the event that a marked message was made from."""
     rest = meta.get(EVENT_KEY)
     return rest.get("type") if isinstance(rest, dict) else None
 
@@ -39,8 +40,10 @@ def restored(meta: Json, read: ev.Event | None = None) -> ev.Event | None:
     """`read` is the event as ACP alone gives it. It stands if `meta` has nothing usable."""
     if isinstance(rest := meta.get(EVENT_KEY), dict):
         plain = read.to_wire() if read else {}
-        kept = [*_EXACT.get(str(rest.get("type")), ()), *(key for key, it in rest.items() if it is None)]
-        fields = {key: it for key, it in rest.items() if it is not None}
+        exact = _EXACT.get(str(rest.get("type")), ())
+        nulls = [key for key, it in rest.items() if it is None]
+        from_meta = {key: it for key, it in rest.items() if it is not None}
+        from_message = {key: plain[key] for key in (*exact, *nulls) if key in plain}
         with suppress(ValidationError):
-            return ev.parse_event(fields | {key: plain[key] for key in kept if key in plain}) or read
+            return ev.parse_event(from_meta | from_message) or read
     return read

@@ -6,14 +6,12 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
+from trunkline.events.keys import EVENT_KEY as EVENT_KEY
+from trunkline.events.keys import HUB_KEY as HUB_KEY
 from trunkline.events.record import Json, Record
 
-HUB_KEY = "trunkline/hub"
-"""Marks the entry of an MCP config that is a gateway's own hub."""
 CARD_KEY = "trunkline/card"
 """The fields of a call's event for which its line has no place."""
-EVENT_KEY = "trunkline/event"
-"""The whole event, on a line that only comes near it."""
 
 _Record = TypeVar("_Record", bound=Record)
 

@@ -6,6 +6,7 @@ from typing import Any, assert_never
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
+from trunkline.events.keys import HUB_KEY
 from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError
 from trunkline.sessions.line_engine import LineEngine
@@ -18,8 +19,9 @@ from trunkline_acp.engine.conversation import Conversation
 from trunkline_acp.engine.greeting import Agent, hello, read_agent
 from trunkline_acp.engine.hub_calls import HUB_SERVER, LONGEST_PREFIX
 from trunkline_acp.engine.translate import unknown
-from trunkline_acp.wire import HUB_KEY, LOGIN_NEEDED
+from trunkline_acp.wire import LOGIN_NEEDED
 
+# The keys of `context.memory`, which is stored.
 _SESSION = "sessionId"
 _WAS_PROMPTED = "wasPrompted"
 # Answers can pile up only if the agent sends requests and does not read.
@@ -164,7 +166,7 @@ class AcpEngine(LineEngine):
         if _SESSION in memory and await self._reopen(conversation, place):
             return
         opened = await self._ask("session/new", place)
-        if not isinstance(session_id := opened.get(_SESSION), str):
+        if not isinstance(session_id := opened.get("sessionId"), str):
             raise EngineError("The agent's answer to session/new has no sessionId.")
         conversation.id = memory[_SESSION] = session_id
         conversation.hear_settings(opened)
@@ -176,7 +178,7 @@ class AcpEngine(LineEngine):
         if method := conversation.agent.reopens_with:
             conversation.is_replaying = True
             try:
-                conversation.hear_settings(await self._ask(method, {_SESSION: memory[_SESSION], **place}))
+                conversation.hear_settings(await self._ask(method, {"sessionId": memory[_SESSION], **place}))
                 conversation.id = memory[_SESSION]
                 return True
             except rpc.RpcError as error:

@@ -6,10 +6,10 @@ from trunkline.config.entries import ServerEntry, outer_hub
 from trunkline.config.secrets import secrets_written_in
 from trunkline.config.servers import read_server
 from trunkline.config.variables import Variables
+from trunkline.events.keys import HUB_KEY
 from trunkline.store.redaction import REDACTOR
 from trunkline.wire import codec
 from trunkline_openseek import wire
-from trunkline_openseek.keys import HUB_KEY
 
 
 def read_mcp_configs(

@@ -223,7 +223,7 @@ def test_a_call_and_all_that_happens_in_it(start, during, end):
 @few
 @given(START, END, DELTA | filled(ev.Notice, level=one_of(ev.Notice, "level"), code=TEXT, text=TEXT))
 def test_the_keys_that_every_client_gets_are_enough_for_verdicts_deltas_and_nesting(start, end, news):
-    first, last, heard = there_and_back([start, end, news], without=[chain.EVENT_KEY])
+    first, last, heard = there_and_back([start, end, news], without=["trunkline/event"])
     assert first.parent_tool_call_id == start.parent_tool_call_id
     assert (last.failure, last.delivered, last.resent) == (end.failure, end.delivered, end.resent)
     assert (heard.type, as_notice(heard).code) == (news.type, as_notice(news).code)

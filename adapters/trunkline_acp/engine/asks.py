@@ -75,6 +75,7 @@ class Asks:
             picked = no if answer.option_id is None and not self._is_gateway else answer.option_id
             ask.request.reply(unanswered(ask.request) if picked is None else _selected(picked))
         elif ask.event.answer_schema is None and answer.value is not None:
+            # A gateway's question had no form, so it made one with a single field.
             filled = dict.fromkeys(forms.one_field(ask.event)["properties"], answer.value)
             ask.request.reply({"action": "accept", "content": filled})
         else:

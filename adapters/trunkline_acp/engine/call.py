@@ -88,6 +88,7 @@ class Call:
     def end(self, keys: Json) -> ev.Event:
         assert self.shown
         report, raw, locations = self.report, self.report.raw_output, self._locations()
+        diffs = self._content.diffs or None
         structured = raw if isinstance(raw, dict) else {}
         exit_code = {} if self._exit_code is None else {"exitCode": self._exit_code}
         end = ev.ToolEnd(
@@ -96,9 +97,9 @@ class Call:
             label=None if report.title in (self._name, self.shown.label) else report.title,
             is_error=report.status == "failed",
             output=self._content.output or self._printed or (raw if isinstance(raw, str) else None),
-            structured=structured | exit_code or None,
+            structured=(structured | exit_code) or None,
             locations=None if locations == self.shown.locations else locations,
-            diffs=None if self._content.diffs == self.shown.diffs else self._content.diffs or None,
+            diffs=None if diffs == self.shown.diffs else diffs,
         )
         with suppress(ValidationError):
             if end.is_error and FAILURE_KEY in keys:

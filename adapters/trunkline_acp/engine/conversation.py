@@ -46,10 +46,12 @@ class Conversation:
         self._translator = Translator(agent, calls)
         self._asks = Asks(calls, context.is_hub_tool, is_gateway=agent.is_gateway)
         self._is_announced = False
-        self._takes_asks = False
+        self._is_in_run = False
+        """From when the agent is sent a prompt until it answers, or is sent a cancel."""
         self._changes: list[Callable[[], None]] = []
-        """What waits for an option to be set. Agents handle requests side by side, so order is not enough."""
+        """The changes of options, of which the first is under way."""
         self._after_changes: Callable[[], None] | None = None
+        """A prompt, or its cancelled ending. Agents handle requests side by side, so order is not enough."""
 
     def announce(self) -> None:
         """Not before the user's choices are back, or the session would take the defaults for a change."""
@@ -74,7 +76,7 @@ class Conversation:
             self._after_changes = partial(self.prompt, prompt)
             return
         self._translator.calls.run_ended()  # What was reported between runs belongs to none.
-        self._takes_asks = True
+        self._is_in_run = True
         on_reply = partial(self._end_run, is_command=self.settings.has_command(prompt.text))
         trace = {"_meta": prompt.trace} if prompt.trace else {}
         self._request("session/prompt", {"prompt": self._blocks(prompt), **trace}, on_reply)
@@ -87,7 +89,7 @@ class Conversation:
                 case _:
                     self._emit([self._steers.report("blocked", steer.text)])
 
-        if self._takes_asks and self.agent.steers_with:
+        if self._is_in_run and self.agent.steers_with:
             self._request(self.agent.steers_with, {"prompt": self._blocks(steer)}, report)
         else:
             report(None)
@@ -99,7 +101,7 @@ class Conversation:
             )
             return
         self._peer.notify("session/cancel", {"sessionId": self.id})
-        self._close_asks()
+        self._leave_run()
 
     def answer(self, answer: cmd.Answer) -> None:
         self._asks.answer(answer)
@@ -113,7 +115,7 @@ class Conversation:
     def on_request(self, request: rpc.Request) -> None:
         if request.method not in (PERMISSION, ELICITATION):
             self._borrower.forward(request)
-        elif self._takes_asks:
+        elif self._is_in_run:
             self._emit(self._asks.open(request))
         else:
             request.reply(unanswered(request))
@@ -159,11 +161,11 @@ class Conversation:
             go_on()
 
     def _end_run(self, reply: rpc.Reply, *, is_command: bool) -> None:
-        self._close_asks()
+        self._leave_run()
         self._emit(self._translator.end_run(reply, is_command=is_command))
 
-    def _close_asks(self) -> None:
-        self._takes_asks = False
+    def _leave_run(self) -> None:
+        self._is_in_run = False
         self._asks.close_all()
 
     def _blocks(self, said: cmd.Prompt | cmd.Steer) -> list[Json]:

@@ -1,6 +1,7 @@
 """What a run came to, worked out from its events and never from its prose. No I/O."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
 from trunkline.events import union as ev
@@ -12,18 +13,21 @@ from trunkline.text import one_line
 from trunkline.wire import codec
 
 _MOST_CALLS = 50
+_MOST_DELTAS = 50
 _CONCLUSION_CHARS = 24_000
 _SUMMARY_CHARS = 120
 _COMMAND_CHARS = 1000
 _CHANGING = ("edit", "delete", "move")
-_CUT_OFF = "The run ended before this call reported a result, so it may have run. Check its effects."
+_NO_RESULT = "The run ended before this call reported a result, so it may have run. Check its effects."
+
+_CallStatus = Literal["ok", "error", "failed", "refused"]
 
 
 class Evidence(Record):
     call_id: str
     tool: str
     summary: str
-    status: Literal["ok", "error", "failed", "refused"]
+    status: _CallStatus
     failure: Failure | None = None
 
 
@@ -84,10 +88,8 @@ class Tally:
             case ev.ToolEnd():
                 self._add_call(self._open.pop(event.tool_call_id), event)
             case ev.ToolRosterDelta():
-                self._deltas = [
-                    *self._deltas[1 - _MOST_CALLS :],
-                    RosterDelta.from_wire(event.delta.summary()),
-                ]
+                self._deltas.append(RosterDelta.from_wire(event.delta.summary()))
+                del self._deltas[:-_MOST_DELTAS]
 
     def receipt(self, session_id: str, result: RunResult) -> Receipt:
         # Failures are the last to be left out, and the latest calls come next.
@@ -115,24 +117,17 @@ class Tally:
         return receipt
 
     def _add_call(self, start: ev.ToolStart, end: ev.ToolEnd) -> None:
-        is_refused = end.gate is not None and end.gate.disposition == "denied" and end.error_code != CUT_OFF
         call = Evidence(
             call_id=start.tool_call_id,
             tool=start.tool_name,
             summary=summary_of(start),
-            status="failed"
-            if end.failure
-            else "refused"
-            if is_refused
-            else "error"
-            if end.is_error
-            else "ok",
+            status=_status_of(end),
             failure=end.failure,
         )
         self._evidence.append(call)
         if doubt := _doubt(call, end):
             self._doubts.append(doubt)
-        if start.kind == "execute" and not is_refused and end.delivered != "no":
+        if start.kind == "execute" and not _was_refused(end) and end.delivered != "no":
             command = one_line(_command_of(start), _COMMAND_CHARS)
             self._commands.append(RanCommand(call_id=call.call_id, command=command, exit_code=end.exit_code))
         if not end.is_error:
@@ -150,15 +145,26 @@ def _had_receipt(done: ev.Done) -> bool:
     return not (done.continues or has_died or done.result.status == "cancelled")
 
 
+def _was_refused(end: ev.ToolEnd) -> bool:
+    return end.gate is not None and end.gate.disposition == "denied" and end.error_code != CUT_OFF
+
+
+def _status_of(end: ev.ToolEnd) -> _CallStatus:
+    if end.failure:
+        return "failed"
+    if _was_refused(end):
+        return "refused"
+    return "error" if end.is_error else "ok"
+
+
 def _doubt(call: Evidence, end: ev.ToolEnd) -> Doubt | None:
-    doubt = Doubt(
-        call_id=call.call_id, tool=call.tool, summary=call.summary, delivered="unknown", advice=_CUT_OFF
-    )
+    doubt = partial(Doubt, call_id=call.call_id, tool=call.tool, summary=call.summary)
     if failure := end.failure:
-        doubt.kind, doubt.delivered, doubt.advice = failure.kind, failure.delivered, failure.verdict()
-        return doubt if failure.leaves_doubt else None
-    doubt.delivered = end.delivered or "unknown"
-    return doubt if end.error_code == CUT_OFF or end.delivered in ("unknown", "yes") else None
+        if failure.leaves_doubt:
+            return doubt(kind=failure.kind, delivered=failure.delivered, advice=failure.verdict())
+    elif end.error_code == CUT_OFF or end.delivered in ("unknown", "yes"):
+        return doubt(delivered=end.delivered or "unknown", advice=_NO_RESULT)
+    return None
 
 
 def _command_of(start: ev.ToolStart) -> str:

@@ -29,9 +29,9 @@ _INPUT: Json = {
     },
     "required": ["prompt"],
 }
+_NO_DEADLINE_SEC = 10**8
 
-
-_threads_of = cache(Threads)
+_threads_of = cache(Threads)  # Each client has its own hub, but a gateway's clients share its sessions.
 
 
 def offer_agent(hub: Hub, gateway: Gateway, offer: Offer) -> None:
@@ -41,7 +41,7 @@ def offer_agent(hub: Hub, gateway: Gateway, offer: Offer) -> None:
         prefix="",
         pinned_tools=["*"],
         results=False,
-        tool_timeout_sec=10**8,
+        tool_timeout_sec=_NO_DEADLINE_SEC,
     )
     hub.add_own_server("engine", config, _AgentServer(_threads_of(gateway), offer))
 

@@ -1,7 +1,6 @@
 """One call of `agent`: a prompt, followed to the end of its runs."""
 
 import asyncio
-from functools import partial
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Cancel
@@ -27,7 +26,7 @@ class Task:
         self._listener = listener
         self._session: Session | None = None
         self._has_begun = False
-        self._steps = 0
+        self._reports = 0
         self._questions: dict[str, Withdraw] = {}
         self._heartbeat: asyncio.TimerHandle | None = None
 
@@ -69,20 +68,20 @@ class Task:
         return Reach.HEARD if self._has_begun else Reach.SENT
 
     def _ask(self, request: Request) -> None:
-        def respond(request: Request, response: Json) -> None:
+        def respond(response: Json) -> None:
             self._questions.pop(request.request_id, None)
             assert self._session
             self._session.send(asking.answer(request, response))
 
-        if withdraw := self._listener.asked(asking.elicitation(request), partial(respond, request)):
+        if withdraw := self._listener.asked(asking.elicitation(request), respond):
             self._questions[request.request_id] = withdraw
 
     def _report(self, message: str) -> None:
         if self._heartbeat:
             self._heartbeat.cancel()
         self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_SEC, self._report, "Still working")
-        self._steps += 1
-        self._listener.progressed({"progress": self._steps, "message": one_line(message, _MESSAGE_CHARS)})
+        self._reports += 1
+        self._listener.progressed({"progress": self._reports, "message": one_line(message, _MESSAGE_CHARS)})
 
     def _answer(self, result: Json) -> None:
         if not self.is_over:

@@ -23,7 +23,7 @@ class Threads:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._open: dict[str, _Thread] = {}
-        """The least lately used come first."""
+        """The least recently used come first."""
         self._opening = asyncio.Lock()
         self._work: set[asyncio.Task[None]] = set()
 
@@ -45,8 +45,8 @@ class Threads:
 
     async def _open_thread(self, session_id: str | None, offer: Offer) -> "_Thread":
         idle = [thread for thread in self._open.values() if not thread.tasks]
-        for thread in idle[: 1 - _MOST_IDLE]:
-            self._close(thread)
+        while len(idle) >= _MOST_IDLE:  # The new one will be idle too.
+            self._close(idle.pop(0))
         if len(self._open) >= (limit := self._gateway.limits.max_sessions):
             raise CommandRefused(f"{limit} sessions are running already (limits.max_sessions).")
         thread = _Thread(await self._gateway.session(Path.cwd(), session_id, offer), offer.client)

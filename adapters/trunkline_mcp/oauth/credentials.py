@@ -58,11 +58,10 @@ class Credentials:
         except ConfigError as error:
             return str(error)
         run = f"Run {self._command()}"
+        if status == 403 and "insufficient_scope" in (www_authenticate or ""):
+            return f"{run} to grant more access"
         if status == 403:
-            wants_scope = "insufficient_scope" in (www_authenticate or "")
-            return (
-                f"{run} to {'grant more access' if wants_scope else 'log in with an account that has access'}"
-            )
+            return f"{run} to log in with an account that has access"
         if self._refresh_failure:
             return f"The token could not be refreshed ({self._refresh_failure}). {run} to log in again"
         return f"{run} to log in"

@@ -16,7 +16,7 @@ from trunkline.config.secrets import looks_secret
 from trunkline.events.record import Json
 from trunkline.store.redaction import REDACTOR
 
-FORMAT = 1
+_FORMAT = 1
 _LOCK_WAIT_SEC = 50  # Longer than the slowest refresh, so only a stopped process makes us give up.
 _LOCK_POLL_SEC = 0.02
 _MAX_CHALLENGES = 16
@@ -91,7 +91,7 @@ class TokenStore:
         descriptor, draft = tempfile.mkstemp(dir=path.parent)  # Its mode is 0600.
         try:
             with open(descriptor, "w") as file:
-                json.dump({"format": FORMAT, **content}, file)
+                json.dump({"format": _FORMAT, **content}, file)
                 file.flush()
                 os.fsync(file)  # A rotated refresh token has no other copy.
             os.replace(draft, path)
@@ -106,9 +106,9 @@ def _read(path: Path) -> object:
     except (OSError, ValueError):
         return None
     match content:
-        case {"format": int(version)} if version > FORMAT:
+        case {"format": int(version)} if version > _FORMAT:
             raise ConfigError(
-                f"{path} has format {version}, and this Trunkline reads up to {FORMAT}. "
+                f"{path} has format {version}, and this Trunkline reads up to {_FORMAT}. "
                 "Upgrade Trunkline, or delete the file and log in again"
             )
     return content

@@ -9,6 +9,7 @@ from anyio import to_thread
 from trunkline.events.record import Json
 from trunkline.events.union import Event
 from trunkline.sessions.archive import Archive, Archived
+from trunkline.sessions.briefing import unprefixed
 from trunkline.sessions.engine import EngineError
 from trunkline.text import one_line
 from trunkline_symphony import history
@@ -60,7 +61,7 @@ def _first_prompt(store: Store, transcript: Path) -> str | None:
     for entry in store.entries(transcript):
         match entry:
             case {"type": "run_started", "payload": {"prompt": str(prompt), **stamp}}:
-                return None if stamp.get("parent_id") else history.without_note(prompt)
+                return None if stamp.get("parent_id") else unprefixed(prompt)
     return None
 
 

@@ -26,6 +26,7 @@ from trunkline_symphony.translate import Translator
 _STARTING: RunVar[asyncio.Lock] = RunVar("symphony_starting")
 _TORN_CONFIG = "Invalid JSON in config file"
 _START_TRIES = 3
+_START_PAUSE_SEC = 0.2
 _PROTOCOL = 3
 _NO_HOOK = "its add-on hook did not load. Name `symphony` itself with --engine-command."
 _KEY_CURE = (
@@ -92,7 +93,7 @@ class SymphonyEngine(LineEngine):
                 if _TORN_CONFIG not in cause or not tries_left:
                     raise EngineError(f"Symphony could not start: {cause}")
                 await self.stop()
-                await anyio.sleep(0.2)
+                await anyio.sleep(_START_PAUSE_SEC)
         if self._hook_error == _NO_HOOK and self._store.terminal_folder(self.context.session_id):
             # It would begin an empty conversation under the same id.
             raise EngineError(f"Symphony cannot resume a session of its terminal UI: {_NO_HOOK}")
@@ -180,6 +181,7 @@ class SymphonyEngine(LineEngine):
         )
 
     async def _try_start(self) -> str | None:
+        """Returns the cause if it failed."""
         context = self.context
         self._forget_process()
         # Without --model, a restart would take whatever model another process chose last.

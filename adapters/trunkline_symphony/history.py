@@ -38,10 +38,6 @@ class Transcript:
     """A subagent's entries, by its session id."""
 
 
-def without_note(prompt: str) -> str:
-    return unprefixed(prompt)
-
-
 def replay(transcript: Transcript, cwd: Path, max_nesting: int) -> list[ev.Event]:
     calls = Calls(_PastWorkspace(cwd), max_nesting, lambda tool: False, lambda request, value: None)
     translator = Translator(calls)
@@ -78,7 +74,7 @@ def _frames(
         match entry:
             case {"type": "message", "role": "user", "content": content} if prompt and root:
                 # Unlike the event's, this text has no stand-in for each image.
-                prompt.text = without_note(wire.text_of(content))
+                prompt.text = unprefixed(wire.text_of(content))
                 prompt.attachments = _images(content, root) or None
             case {"type": "message", "role": "assistant", "content": content}:
                 said = wire.text_of(content)
@@ -93,7 +89,7 @@ def _frames(
                 if not isinstance(payload, wire.AnyPayload) or isinstance(payload, _ONLY_LIVE):
                     continue
                 if isinstance(payload, wire.RunStarted) and root:
-                    prompt, step_text = Prompt(text=without_note(wire.text_of(body.get("prompt")))), None
+                    prompt, step_text = Prompt(text=unprefixed(wire.text_of(body.get("prompt")))), None
                     frames.append(ev.RunStart(cause="prompt", prompt=prompt))
                 elif isinstance(payload, wire.TurnCompleted):
                     said = ""

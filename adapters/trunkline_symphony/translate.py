@@ -52,11 +52,9 @@ class Translator:
             case wire.Done():
                 return self._done(frame)
             case wire.Other():
-                # `input_requested` repeats the `question_asked` before it.
-                is_repeat = frame.name == "input_requested"
-                return (
-                    [] if is_repeat else [ev.EngineEvent(engine="symphony", name=frame.name, data=frame.data)]
-                )
+                if frame.name == "input_requested":
+                    return []  # It repeats the `question_asked` before it.
+                return [ev.EngineEvent(engine="symphony", name=frame.name, data=frame.data)]
             case _:
                 assert_never(frame)
 
@@ -86,10 +84,9 @@ class Translator:
             case wire.ReasoningDelta():
                 return [ev.ReasoningDelta(delta=payload.delta)]
             case wire.ModelRetryScheduled():
-                void: list[ev.Event] = (
-                    [ev.TextRetracted(reason=payload.reason)] if payload.resets_stream else []
-                )
-                return [*void, _retry(payload)]
+                if payload.resets_stream:
+                    return [ev.TextRetracted(reason=payload.reason), _retry(payload)]
+                return [_retry(payload)]
             case wire.Usage():
                 self._usage[parent] = payload
                 return []

@@ -92,10 +92,7 @@ class Calls:
                     return [*self.start_next(), *self._ask(line)]
                 return [*self.start_gateways_calls(line.card.get("toolCallId")), *self._ask(line)]
             case wire.ApprovalResolved():
-                resolved = ev.PermissionResolved(request_id=line.id, outcome="rejected")
-                if line.outcome.startswith("allowed") or line.outcome == "cancelled":
-                    resolved.outcome = "cancelled" if line.outcome == "cancelled" else "allowed"
-                return [resolved]
+                return [_resolution(line)]
             case wire.SubrunStarted():
                 started = self.start_next()
                 task = ev.TaskProgress(task_id=line.id, status="running", usage=TaskUsage(), name=line.label)
@@ -137,31 +134,25 @@ class Calls:
             self._gateways_calls.remove(end.tool_call_id)
             return [end]
         call = self._take(end.tool_call_id)
-        was_shown = call is not None and call is self.running and _has_card(call)
-        self.running = None if call else self.running
-        events: list[ev.Event]
-        if end.tool_name.startswith(HUB_PREFIX) and self._claim_hub_call(
-            end.tool_name.removeprefix(HUB_PREFIX)
-        ):
-            events = []
-        elif (
-            call and call.name == "plan" and not end.is_error and (plan := builtin_tools.plan(call.arguments))
-        ):
-            events = [plan]
-        elif was_shown:
-            events = [end]
-        elif call:
-            events = [self._start(call), end]
-        else:
-            label = brief if brief != end.tool_name else None
-            kind = builtin_tools.kind_of(end.tool_name)
-            events = [
-                ev.ToolStart(tool_call_id=end.tool_call_id, tool_name=end.tool_name, label=label, kind=kind),
-                end,
-            ]
-        if call and (following := self.next_call) and following.step == call.step:
-            events += self.start_next()
+        events = self._show_end(end, call, brief)
+        if call:
+            self.running = None
+            if (following := self.next_call) and following.step == call.step:
+                events += self.start_next()
         return events
+
+    def _show_end(self, end: ev.ToolEnd, call: LoggedCall | None, brief: str | None) -> list[ev.Event]:
+        """`call` is None if the log does not have it."""
+        tool = end.tool_name
+        if tool.startswith(HUB_PREFIX) and self._claim_hub_call(tool.removeprefix(HUB_PREFIX)):
+            return []
+        if call is None:
+            label, kind = None if brief == tool else brief, builtin_tools.kind_of(tool)
+            return [ev.ToolStart(tool_call_id=end.tool_call_id, tool_name=tool, label=label, kind=kind), end]
+        if call.name == "plan" and not end.is_error and (plan := builtin_tools.plan(call.arguments)):
+            return [plan]
+        was_shown = call is self.running and _has_card(call)
+        return [end] if was_shown else [self._start(call), end]
 
     def _take(self, call_id: str) -> LoggedCall | None:
         for place, call in enumerate(self._this_turns_calls()):
@@ -178,6 +169,14 @@ class Calls:
 def _has_card(call: LoggedCall) -> bool:
     """The hub shows its own calls, and a plan is shown as a plan."""
     return call.name != "plan" and not call.name.startswith(HUB_PREFIX)
+
+
+def _resolution(line: wire.ApprovalResolved) -> ev.PermissionResolved:
+    """openseek's outcomes are an open set, and an unknown one is a no."""
+    if line.outcome == "cancelled":
+        return ev.PermissionResolved(request_id=line.id, outcome="cancelled")
+    is_allowed = line.outcome.startswith("allowed")
+    return ev.PermissionResolved(request_id=line.id, outcome="allowed" if is_allowed else "rejected")
 
 
 def _end(line: wire.ToolResult | wire.ToolCallDecodeError, output: str, *, is_error: bool) -> ev.ToolEnd:

@@ -57,13 +57,13 @@ class Command:
 
 def accept_command(raw: object, dialect: Dialect) -> Command:
     """Decode it, and add the one check that openseek leaves to its serve loop."""
-    command = decode_command(raw, dialect)
+    command = _decode(raw, dialect)
     if command.sets_goal and command.is_blank:
         raise CommandError("goal text must not be blank")
     return command
 
 
-def decode_command(raw: object, dialect: Dialect) -> Command:
+def _decode(raw: object, dialect: Dialect) -> Command:
     if not isinstance(raw, dict) or not isinstance(name := raw.get("command"), str):
         raise CommandError('expected a {"command": ...} object')
     match name:

@@ -6,8 +6,9 @@ from typing import Any
 
 Part = dict[str, Any]
 Content = str | list[Part]
-MAX_IMAGE_BYTES = 5 * 1024 * 1024
-SIGNATURES = {
+
+_MAX_IMAGE_BYTES = 5 * 1024 * 1024
+_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
@@ -49,12 +50,12 @@ def _decode_part(part: object) -> Part:
 
 
 def _check_image(media_type: str, data: str) -> None:
-    if media_type not in SIGNATURES:
+    if media_type not in _SIGNATURES:
         raise ValueError(f"unsupported image type: {media_type}")
     image = base64.b64decode(data, validate=True)
     if base64.b64encode(image).decode() != data:
         raise ValueError("image data is not canonical base64")
-    if len(image) > MAX_IMAGE_BYTES:
+    if len(image) > _MAX_IMAGE_BYTES:
         raise ValueError("image is larger than 5 MiB")
-    if not re.match(SIGNATURES[media_type], image):
+    if not re.match(_SIGNATURES[media_type], image):
         raise ValueError(f"image data is not {media_type}")

@@ -8,6 +8,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+DEFAULT_ROOT = ".openseek"
+
 
 class StorageError(Exception):
     """The log cannot be read, or an item could not be appended to it."""

@@ -12,7 +12,7 @@ from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import LineSplitter
 from trunkline_openseek.keys import CARD_KEY
-from trunkline_openseek.log_file import log_path
+from trunkline_openseek.log_file import DEFAULT_ROOT, log_path
 
 
 @dataclass
@@ -38,7 +38,7 @@ LogItem = LoggedCall | TurnEnded
 def session_root(argv: list[str], env: Mapping[str, str], cwd: Path) -> Path | None:
     """None if the user wants no sessions kept."""
     root = flag_value(argv, "--session-root") or env.get("OPENSEEK_SESSION_ROOT")
-    return None if not root and "--no-session" in argv else cwd / (root or ".openseek")
+    return None if not root and "--no-session" in argv else cwd / (root or DEFAULT_ROOT)
 
 
 def parse(text: bytes, max_nesting: int) -> Any:
@@ -54,8 +54,10 @@ def calls_in(step: int, assistant: Json, max_nesting: int) -> list[LoggedCall]:
         match call:
             case {"id": str(call_id), "name": str(name), "arguments": str(text)}:
                 arguments = parse(text.encode(errors="replace"), max_nesting)
-                found.append(LoggedCall(step, call_id, name, text if arguments is None else arguments))
-                found[-1].card = card if isinstance(card := call.get(CARD_KEY), dict) else None
+                card = call[CARD_KEY] if isinstance(call.get(CARD_KEY), dict) else None
+                found.append(
+                    LoggedCall(step, call_id, name, text if arguments is None else arguments, card=card)
+                )
     return found
 
 

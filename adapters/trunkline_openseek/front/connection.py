@@ -43,7 +43,7 @@ def serve_stdio(flags: Flags) -> None:
 class _Connection:
     def __init__(self, opened: Opened, descriptors: tuple[int, int], limits: Limits) -> None:
         self._session = opened.session
-        self._log = opened.log
+        self._log = opened.log_file
         self._max_nesting = limits.max_nesting
         self._channel = LineChannel(descriptors, limits, self._receive, self._end_input, self._stop)
         self._channel.reader.pause()

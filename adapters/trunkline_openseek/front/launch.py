@@ -10,7 +10,7 @@ from trunkline.config.model import ConfigError
 from trunkline.config.syntax import read_text
 from trunkline.store.redaction import REDACTOR
 from trunkline_openseek.front.approvals import POLICIES, Policy
-from trunkline_openseek.log_file import is_session_id
+from trunkline_openseek.log_file import DEFAULT_ROOT, is_session_id
 from trunkline_openseek.options import Settings, variable_of
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def take_launch(flags: Flags) -> Launch:
 def take_place(flags: Flags) -> tuple[Path, Path]:
     """The workspace and the session root."""
     workspace = Path(os.path.abspath(_take(flags, "dir") or "."))
-    return workspace, workspace / (_take(flags, "session_root") or ".openseek")
+    return workspace, workspace / (_take(flags, "session_root") or DEFAULT_ROOT)
 
 
 def check_session_id(session: str) -> None:

@@ -1,7 +1,6 @@
 """All that happens before the first command is read. As with openseek, a failure here is fatal."""
 
 import logging
-from collections import deque
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -25,7 +24,7 @@ _NOT_OURS = "This engine has no record of the session's earlier turns, so its mo
 @dataclass(frozen=True)
 class Opened:
     session: Session
-    log: LogFile | None
+    log_file: LogFile | None
     policy: Policy
     first_lines: list[wire.Line]
 
@@ -56,7 +55,8 @@ async def open_session(gateway: Gateway, flags: Flags, last: ExitStack) -> Opene
 
 def _resume(log_file: LogFile) -> LogFile:
     try:
-        deque(log_file.load(), maxlen=0)
+        for _ in log_file.load():
+            pass  # Reading it finds where it ends.
     except StorageError as error:
         raise ConfigError(str(error)) from None
     return log_file

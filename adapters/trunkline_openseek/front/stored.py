@@ -6,6 +6,8 @@ from trunkline.app import Gateway
 from trunkline.cli.hosting import host
 from trunkline.cli.listing import print_json
 from trunkline.config.model import ConfigError
+from trunkline.events.record import Json
+from trunkline.sessions.archive import Archived
 from trunkline.sessions.engine import EngineError
 from trunkline.text import inert, one_line
 from trunkline_openseek.archive import OpenseekArchive
@@ -24,15 +26,18 @@ def print_list(flags: Flags, *, as_json: bool) -> None:
         except EngineError as error:
             raise ConfigError(str(error)) from None
         if as_json:
-            times = {it.id: it.updated and int(it.updated * 1000) for it in found}
-            listed = [{"id": it.id, "title": it.title or "", "updated_at_ms": times[it.id]} for it in found]
-            print_json([listed])
+            print_json([list(map(_as_json, found))])
             return
         for it in found:
             updated = time.strftime("%Y-%m-%d %H:%M", time.gmtime(it.updated))
             print(inert(f"{it.id}\t{updated}\t{one_line(it.title or '-', _LABEL_CHARS)}"), flush=True)
 
     host({"config_files": flags["config_files"]}, work)
+
+
+def _as_json(session: Archived) -> Json:
+    updated_ms = None if session.updated is None else int(session.updated * 1000)
+    return {"id": session.id, "title": session.title or "", "updated_at_ms": updated_ms}
 
 
 def print_session(flags: Flags, session_id: str) -> None:

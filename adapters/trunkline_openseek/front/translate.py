@@ -31,7 +31,8 @@ class Transcriber:
 
     def put(self, output: Output) -> None:
         for piece in output:
-            self.last_sequence += type(piece) is Item
+            if type(piece) is Item:
+                self.last_sequence += 1
             self._give(piece)
 
     def begin_turn(self, prompt: Command) -> None:
@@ -139,11 +140,13 @@ class Transcriber:
         if steps := self._steps:
             self.put(steps.close())
             self.put(lines.ending(result, steps.last_text, self.last_sequence))
-        elif error := self._compaction_error if result.status == "completed" else lines.cause_of(result):
-            self.put([wire.CompactionFailed(error=error)])
         else:
-            self.put(self._summary(wire.CompactionFinished))
+            self._end_compaction(result)
         self._steps, self._is_compacting = None, False
+
+    def _end_compaction(self, result: RunResult) -> None:
+        error = self._compaction_error if result.status == "completed" else lines.cause_of(result)
+        self.put([wire.CompactionFailed(error=error)] if error else self._summary(wire.CompactionFinished))
 
 
 def _speech(steps: Steps, event: ev.Event) -> Output:

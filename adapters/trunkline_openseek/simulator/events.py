@@ -5,8 +5,8 @@ import time
 
 from .jsonl import json_line
 
-ERRORS = {"turn_failed", "tool_call_decode_error", "compaction_failed", "session_error", "command_error"}
-WARNINGS = {"agent_aborted", "max_steps_exhausted", "steer_dropped", "goal_budget_exhausted"}
+_ERRORS = {"turn_failed", "tool_call_decode_error", "compaction_failed", "session_error", "command_error"}
+_WARNINGS = {"agent_aborted", "max_steps_exhausted", "steer_dropped", "goal_budget_exhausted"}
 
 
 class Events:
@@ -35,7 +35,7 @@ def write_stdout(data: bytes) -> None:
 
 
 def _level(event: str) -> str:
-    if event in ERRORS:
+    if event in _ERRORS:
         return "ERROR"
     mcp_problem = event.startswith("mcp_") and event != "mcp_tools_registered"
-    return "WARN" if event in WARNINGS or mcp_problem else "INFO"
+    return "WARN" if event in _WARNINGS or mcp_problem else "INFO"

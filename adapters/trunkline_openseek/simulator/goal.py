@@ -6,7 +6,7 @@ from .events import Events
 from .jsonl import Json
 from .session import Session
 
-AUTO_TURNS = 20
+_AUTO_TURNS = 20
 
 
 class Goal:
@@ -32,7 +32,7 @@ class Goal:
         text = command.text
         notice = f"[goal]\n{text}" if text else "[goal cleared]"
         self._change(notice, "goal_updated", goal=text or None)
-        self.auto, self._turns_left = command.auto, AUTO_TURNS
+        self.auto, self._turns_left = command.auto, _AUTO_TURNS
         return notice
 
     def report(self, status: str, reason: str) -> None:
@@ -62,7 +62,7 @@ class Goal:
             self._events.emit("goal_continue", remaining=self._turns_left)
         else:
             self.auto = False
-            self._events.emit("goal_budget_exhausted", turns=AUTO_TURNS)
+            self._events.emit("goal_budget_exhausted", turns=_AUTO_TURNS)
         return self.auto
 
     def _change(self, notice: str, event: str, **fields: object) -> None:

@@ -10,9 +10,9 @@ from .mcp_config import ServerConfig, load_mcp_config
 from .options import Options
 from .result import Result
 
-SETUP_SECONDS = 30
-TOOL_CAP = 100
-NAME_LENGTH = 64
+_SETUP_SEC = 30
+_TOOL_CAP = 100
+_NAME_LENGTH = 64
 
 
 class McpCatalogue:
@@ -91,9 +91,9 @@ class McpCatalogue:
                 self._servers[server], self._options.workspace, lambda: self._set_state(server, "lost")
             )
             self._clients.append(client)
-            await asyncio.wait_for(client.handshake(discover_first=self._scripted), SETUP_SECONDS)
+            await asyncio.wait_for(client.handshake(discover_first=self._scripted), _SETUP_SEC)
             problem = "mcp_list_tools_failed"
-            if listed := await asyncio.wait_for(client.list_tools(), SETUP_SECONDS):
+            if listed := await asyncio.wait_for(client.list_tools(), _SETUP_SEC):
                 self._register(server, client, listed)
                 return
             self._events.emit("mcp_no_tools", server=server)
@@ -115,7 +115,7 @@ class McpCatalogue:
             if name in descriptions:
                 self._events.emit("mcp_tool_duplicate", server=server, tool=name)
             elif self._full():
-                self._events.emit("mcp_tools_capped", server=server, kept=TOOL_CAP)
+                self._events.emit("mcp_tools_capped", server=server, kept=_TOOL_CAP)
                 break
             else:
                 descriptions[name] = str(tool.get("description") or "")[:1024]
@@ -125,17 +125,17 @@ class McpCatalogue:
         self._set_state(server, "connected", tools=tools)
 
     def _full(self) -> bool:
-        return not self._scripted and len(self.tools) >= TOOL_CAP
+        return not self._scripted and len(self.tools) >= _TOOL_CAP
 
     def _qualify(self, server: str, tool: str) -> str:
         return f"{server}/{tool}" if self._scripted else f"mcp__{server}__{tool}"
 
     def _model_name(self, qualified: str) -> str:
-        name = base = re.sub(r"[^A-Za-z0-9_-]", "-", qualified)[:NAME_LENGTH]
+        name = base = re.sub(r"[^A-Za-z0-9_-]", "-", qualified)[:_NAME_LENGTH]
         copies = 1
         while name in self.tools:
             copies += 1
-            name = base[: NAME_LENGTH - len(f"-{copies}")] + f"-{copies}"
+            name = base[: _NAME_LENGTH - len(f"-{copies}")] + f"-{copies}"
         if name != qualified:
             self._events.emit("mcp_tool_renamed", **{"from": qualified, "to": name})
         return name

@@ -10,16 +10,16 @@ from pathlib import Path
 from .jsonl import LINE_LIMIT, Json, json_line, loads
 from .mcp_config import ServerConfig
 
-HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-STATELESS_VERSION = "2026-07-28"
-CLIENT_INFO = {"name": "openseek", "version": "0.0.0"}
-STATELESS_META = {
-    "io.modelcontextprotocol/protocolVersion": STATELESS_VERSION,
-    "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
+_HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_STATELESS_VERSION = "2026-07-28"
+_CLIENT_INFO = {"name": "openseek", "version": "0.0.0"}
+_STATELESS_META = {
+    "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
+    "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
     "io.modelcontextprotocol/clientCapabilities": {},
 }
-DISCOVER_SECONDS = 1
-EXIT_SECONDS = 1
+_DISCOVER_SEC = 1
+_EXIT_SEC = 1
 
 
 class McpError(Exception):
@@ -54,15 +54,15 @@ class McpClient:
     async def handshake(self, discover_first: bool) -> None:
         if discover_first:
             with suppress(McpError, TimeoutError):
-                async with asyncio.timeout(DISCOVER_SECONDS):
-                    found = await self.request("server/discover", {"_meta": STATELESS_META})
+                async with asyncio.timeout(_DISCOVER_SEC):
+                    found = await self.request("server/discover", {"_meta": _STATELESS_META})
                 versions = found.get("supportedVersions")
-                self._stateless = isinstance(versions, list) and STATELESS_VERSION in versions
+                self._stateless = isinstance(versions, list) and _STATELESS_VERSION in versions
         if self._stateless:
             return
-        offer = {"protocolVersion": HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": CLIENT_INFO}
+        offer = {"protocolVersion": _HANDSHAKE_VERSIONS[0], "capabilities": {}, "clientInfo": _CLIENT_INFO}
         version = (await self.request("initialize", offer)).get("protocolVersion")
-        if version not in HANDSHAKE_VERSIONS:
+        if version not in _HANDSHAKE_VERSIONS:
             raise McpError(f"unsupported protocol version: {version}")
         self._send(method="notifications/initialized")
 
@@ -83,7 +83,7 @@ class McpClient:
             raise McpError("connection closed")
         request_id = next(self._ids)
         reply = self._waiting[request_id] = asyncio.get_running_loop().create_future()
-        meta = {"_meta": STATELESS_META} if self._stateless else {}
+        meta = {"_meta": _STATELESS_META} if self._stateless else {}
         self._send(id=request_id, method=method, params={**params, **meta})
         try:
             message = await reply
@@ -105,12 +105,12 @@ class McpClient:
         self._reader.cancel()
         self._stdin.close()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+            await asyncio.wait_for(self._process.wait(), _EXIT_SEC)
         if self._process.returncode is None:
             self._process.kill()
             # Bounded, because this also waits for pipes that the server's children may hold.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+                await asyncio.wait_for(self._process.wait(), _EXIT_SEC)
 
     def _send(self, **message: object) -> None:
         if not self._stdin.is_closing():

@@ -11,9 +11,9 @@ from .jsonl import Json, encode_line, json_line
 from .options import Options
 from .script import Step
 
-POLL_SECONDS = 0.005
+_POLL_SEC = 0.005
 # Undelayed fragments go out in batches: large enough to be fast, small enough to let a cancel in.
-BATCH = 256
+_BATCH = 256
 
 
 class ModelError(Exception):
@@ -75,11 +75,11 @@ class Model:
 
     async def _file_exists(self, name: str) -> None:
         while not (self._options.workspace / name).exists():
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(_POLL_SEC)
 
     async def _stream(self, event: str, fragments: list[str], delay: float, repeat: int = 1) -> None:
         lines = [self._events.line(event, content=fragment) for fragment in fragments if fragment] * repeat
-        size = 1 if delay else BATCH
+        size = 1 if delay else _BATCH
         for start in range(0, len(lines), size):
             await asyncio.sleep(delay)
             write_stdout(b"".join(lines[start : start + size]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trunkline_openseek.log_file import is_session_id, log_path
 
-HELP = """\
+_HELP = """\
 Usage: python -m trunkline_openseek.simulator [flags] serve [openseek's flags]
 
 A simulator of `openseek serve`. It calls no model: the answers come from a script.
@@ -20,10 +20,10 @@ A simulator of `openseek serve`. It calls no model: the answers come from a scri
   --model-log FILE      Append what the model would see, one JSON line for each step.
   --require-key         Refuse to start without an API key, as openseek does."""
 
-SIMULATOR_FLAGS = ("generation", "script", "no-log", "call-limit", "model-log", "require-key")
-SWITCHES = ("no-log", "require-key", "no-session", "review-gate")
+_SIMULATOR_FLAGS = ("generation", "script", "no-log", "call-limit", "model-log", "require-key")
+_SWITCHES = ("no-log", "require-key", "no-session", "review-gate")
 # Flag -> (generations that accept it, generations that also read it from OPENSEEK_<FLAG>).
-SERVE_FLAGS = {
+_SERVE_FLAGS = {
     "api-key": ("ABC", ""),
     "model": ("ABC", "ABC"),
     "api-url": ("ABC", "ABC"),
@@ -43,7 +43,7 @@ SERVE_FLAGS = {
     "retry-attempts": ("C", ""),
     "retry-backoff-ms": ("C", ""),
 }
-MODELS = {
+_MODELS = {
     "deepseek-v4-pro": "ABC",
     "deepseek-v4-flash": "ABC",
     "deepseek-flash": "C",
@@ -53,7 +53,7 @@ MODELS = {
     "kimi-k2.7-code-highspeed": "ABC",
 }
 # Late C's `review` and `yolo` are acted out as their nearest older policy.
-LATE_POLICIES = {"review": "ask", "yolo": "always"}
+_LATE_POLICIES = {"review": "ask", "yolo": "always"}
 
 
 class FatalError(Exception):
@@ -100,16 +100,16 @@ class Flags(dict[str, list[str]]):
 
 def parse_options(arguments: list[str]) -> Options:
     words = iter(arguments)
-    own, command = _read_flags(words, SIMULATOR_FLAGS)
+    own, command = _read_flags(words, _SIMULATOR_FLAGS)
     if command != "serve":
         raise FatalError("only the serve command is simulated")
     generation = own.choice("generation", "B", ("A", "B", "C"))
     flags = _read_serve_flags(words, generation)
 
     default_model = "deepseek-v4-pro" if generation == "A" else "deepseek-v4-flash"
-    model = flags.choice("model", default_model, [name for name in MODELS if generation in MODELS[name]])
+    model = flags.choice("model", default_model, [name for name in _MODELS if generation in _MODELS[name]])
     flags.choice("thinking", "high", ("no", "high", "max"))
-    policies = ["never", "ask", "always", *(LATE_POLICIES if generation == "C" else ())]
+    policies = ["never", "ask", "always", *(_LATE_POLICIES if generation == "C" else ())]
     policy = flags.choice("approval", "never", policies)
     if "require-key" in own and not flags.text("api-key"):
         _require_key_in_environment(model, generation)
@@ -130,7 +130,7 @@ def parse_options(arguments: list[str]) -> Options:
         log_path=log_path(root, session_id) if logged else None,
         system_prompt_files=[path for path in prompt_files if path],
         mcp_configs=[path for path in configs if path],
-        approval=LATE_POLICIES.get(policy, policy),
+        approval=_LATE_POLICIES.get(policy, policy),
         max_steps=flags.positive("max-steps", float("inf"), int),
     )
 
@@ -140,14 +140,14 @@ def _read_flags(words: Iterator[str], known: Collection[str]) -> tuple[Flags, st
     flags = Flags()
     for word in words:
         if word in ("-h", "--help"):
-            print(HELP)
+            print(_HELP)
             sys.exit(0)
         if not word.startswith("-"):
             return flags, word
         flag, equals, inline = word.partition("=")
         if (name := flag.removeprefix("--")) not in known:
             raise FatalError(f"unexpected argument '{flag}' found")
-        value = inline if equals or name in SWITCHES else next(words, None)
+        value = inline if equals or name in _SWITCHES else next(words, None)
         if value is None:
             raise FatalError(f"a value is required for '{flag}' but none was supplied")
         flags.setdefault(name, []).append(value)
@@ -155,11 +155,11 @@ def _read_flags(words: Iterator[str], known: Collection[str]) -> tuple[Flags, st
 
 
 def _read_serve_flags(words: Iterator[str], generation: str) -> Flags:
-    known = [name for name, (accepted_in, _) in SERVE_FLAGS.items() if generation in accepted_in]
+    known = [name for name, (accepted_in, _) in _SERVE_FLAGS.items() if generation in accepted_in]
     flags, positional = _read_flags(words, known)
     if positional is not None:
         raise FatalError(f"unexpected argument '{positional}' found")
-    for name, (_, inherited_in) in SERVE_FLAGS.items():
+    for name, (_, inherited_in) in _SERVE_FLAGS.items():
         value = os.environ.get("OPENSEEK_" + name.upper().replace("-", "_"))
         if value and generation in inherited_in:
             flags.setdefault(name, [value])

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-BRIEF_LENGTH = 72
-CONTENT_UNITS = 60_000
+_BRIEF_LENGTH = 72
+_CONTENT_UNITS = 60_000
 
 
 class Result(NamedTuple):
@@ -13,8 +13,8 @@ class Result(NamedTuple):
 
     def clipped(self) -> "Result":
         """Cut to openseek's limits, which count the content in UTF-16 units."""
-        units = self.content.encode("utf-16-le", "replace")[: 2 * CONTENT_UNITS]
+        units = self.content.encode("utf-16-le", "replace")[: 2 * _CONTENT_UNITS]
         brief = (self.brief or "").partition("\n")[0]
-        if len(brief) > BRIEF_LENGTH:
-            brief = brief[: BRIEF_LENGTH - 1] + "…"
+        if len(brief) > _BRIEF_LENGTH:
+            brief = brief[: _BRIEF_LENGTH - 1] + "…"
         return Result(units.decode("utf-16-le", "ignore"), brief or None, self.is_error)

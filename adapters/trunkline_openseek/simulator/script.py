@@ -9,11 +9,11 @@ from typing import Any
 from .jsonl import Json, dumps, loads
 from .options import FatalError
 
-COMPACTION_PHRASE = "<compact>"
-CALL_ID = re.compile(r'"callId": ?"([^"]+)"')
-FRAGMENT_KEYS = ("reasoning", "text", "retry", "raw", "raw_after")
-KEY_TYPES: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(FRAGMENT_KEYS, (str, list)),
+_COMPACTION_PHRASE = "<compact>"
+_CALL_ID = re.compile(r'"callId": ?"([^"]+)"')
+_FRAGMENT_KEYS = ("reasoning", "text", "retry", "raw", "raw_after")
+_KEY_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(_FRAGMENT_KEYS, (str, list)),
     **dict.fromkeys(("while", "wait_for_file", "fail", "stderr", "exit_when_file", "on_cancel"), (str,)),
     **dict.fromkeys(("repeat", "exit"), (int,)),
     **dict.fromkeys(("hang", "context_yield"), (bool,)),
@@ -63,7 +63,7 @@ class Playback:
 
     def see_result(self, content: str) -> None:
         self._last_result = content
-        if call_ids := CALL_ID.findall(content):
+        if call_ids := _CALL_ID.findall(content):
             self._call_id = call_ids[-1]
 
     def text(self, step: Step) -> list[str]:
@@ -83,7 +83,7 @@ class Script:
             self._phrases = _parse_script(loads(Path(path).read_bytes())) if path else {}
         except (OSError, ValueError, re.error) as error:
             raise FatalError(f"bad script {path}: {error}") from error
-        self.compaction = next(iter(self._phrases.pop(COMPACTION_PHRASE, [])), Step())
+        self.compaction = next(iter(self._phrases.pop(_COMPACTION_PHRASE, [])), Step())
 
     def play(self, prompt: str) -> Playback:
         for phrase, steps in self._phrases.items():
@@ -104,10 +104,10 @@ def _parse_step(raw: object) -> Step:
         raise ValueError("a step must be an object")
     fields: dict[str, Any] = {}
     for key, value in raw.items():
-        if type(value) not in KEY_TYPES.get(key, ()):
+        if type(value) not in _KEY_TYPES.get(key, ()):
             raise ValueError(f"unknown or mistyped step key: {key}")
-        fields[key] = [value] if key in FRAGMENT_KEYS and isinstance(value, str) else value
-        if key in FRAGMENT_KEYS and not all(isinstance(fragment, str) for fragment in fields[key]):
+        fields[key] = [value] if key in _FRAGMENT_KEYS and isinstance(value, str) else value
+        if key in _FRAGMENT_KEYS and not all(isinstance(fragment, str) for fragment in fields[key]):
             raise ValueError(f"{key} must hold only strings")
     for call in fields.get("tool_calls", []):
         if not isinstance(call, dict) or not isinstance(call.get("name", call.get("mcp")), str):

@@ -15,7 +15,7 @@ from .model import ModelError
 from .options import FatalError, Options
 from .turn import Turn
 
-GOAL_PROMPT = "Continue working toward the standing goal."
+_GOAL_PROMPT = "Continue working toward the standing goal."
 
 
 class Server:
@@ -108,7 +108,7 @@ class Server:
         while ending in ("agent_finished", "context_yield"):
             if self._queue or self._input_ended or not goal.claim_turn():
                 return
-            ending = await self._run_turn(Command("prompt", GOAL_PROMPT), goal.text)
+            ending = await self._run_turn(Command("prompt", _GOAL_PROMPT), goal.text)
 
     async def _run_turn(self, prompt: Command, trigger_text: str) -> str:
         engine = self._engine

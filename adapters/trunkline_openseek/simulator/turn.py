@@ -31,7 +31,7 @@ def _failed(error: str) -> Ending:
     return Ending("turn_failed", {"error": error}, {"kind": "failed", "message": error})
 
 
-INTERRUPTED = Ending(
+_INTERRUPTED = Ending(
     "agent_aborted", {"reason": "interrupted"}, {"kind": "interrupted", "message": "cancelled"}
 )
 
@@ -58,7 +58,7 @@ class Turn:
             ending = await self._play_steps()
         except asyncio.CancelledError:
             scripted = {"finish": _finished(self._text), "fail": _failed("the request was cancelled")}
-            ending = scripted.get(self._step.on_cancel, INTERRUPTED)
+            ending = scripted.get(self._step.on_cancel, _INTERRUPTED)
         except (ModelError, StorageError, OSError) as error:
             ending = _failed(str(error))
         try:

@@ -6,6 +6,7 @@ import os
 from itertools import count
 from pathlib import Path
 
+from trunkline.config.model import ConfigError
 from trunkline.events.union import Done, Event
 from trunkline.sessions.bursts import parted
 from trunkline.store.clean_stream import CleanStream
@@ -19,7 +20,12 @@ class Recording:
         names = (f"{session_id}{f'.{number}' if number > 1 else ''}.jsonl" for number in count(1))
         path = self._path = next(folder / name for name in names if not (folder / name).exists())
         self._stream = CleanStream()
-        self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        try:
+            self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+        except OSError as error:
+            raise ConfigError(
+                f"--record {folder}: {error.strerror}. Name a folder you can write to."
+            ) from None
 
     def write(self, event: Event) -> None:
         if self._file.closed:

@@ -98,6 +98,7 @@ def test_a_missing_key_names_the_cure(world):
         (["--engine-command", "'open", "hi"], "No closing quotation"),
         (["--config", "missing.json", "hi"], "missing.json: No such file"),
         (["--record", "/dev/null/x", "hi"], "Name a folder"),
+        (["--record", "/proc", "--engine-command", "true", "hi"], "Name a folder"),
         (["--engine-command", "true", " "], "The prompt is empty"),
     ],
 )

@@ -106,11 +106,11 @@ def _output(end: ev.ToolEnd) -> list[Json]:
     content = [text_content(markdown.fenced(clip(text, CONTENT_CHARS)))] if text else []
     room = CONTENT_CHARS
     for block in end.output if isinstance(end.output, list) else ():
-        if block.get("type") == "image":
-            room -= len(block["data"])
-            content.append(
-                {"type": "content", "content": block} if room >= 0 else text_content("(a large image)")
-            )
+        match block:
+            case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
+                room -= len(data)
+                image = {"type": "content", "content": {"type": "image", "data": data, "mimeType": mime_type}}
+                content.append(image if room >= 0 else text_content("(a large image)"))
     return content
 
 
@@ -122,4 +122,7 @@ def _diffs(call: ev.ToolStart | ev.ToolEnd) -> list[Json]:
 
 
 def _locations(locations: list[Location]) -> list[Json]:
-    return [it.model_dump(include={"path", "line"}, exclude_none=True) for it in locations]
+    return [
+        {"path": it.path} | ({"line": it.line} if it.line is not None and 0 <= it.line < 2**32 else {})
+        for it in locations
+    ]

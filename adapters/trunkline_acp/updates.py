@@ -67,14 +67,9 @@ class Updates:
                 ]
                 return [{"sessionUpdate": "plan", "entries": entries}]
             case ev.ContextUsage():
-                if event.window_tokens and event.parent_tool_call_id == self._speaker:
-                    return [
-                        {
-                            "sessionUpdate": "usage_update",
-                            "used": event.used_tokens,
-                            "size": event.window_tokens,
-                        }
-                    ]
+                used, size = event.used_tokens, event.window_tokens or 0
+                if used >= 0 and size > 0 and event.parent_tool_call_id == self._speaker:
+                    return [{"sessionUpdate": "usage_update", "used": used, "size": size}]
             case ev.PermissionRequest() | ev.Question():
                 return self._open_ask(event)
             case ev.PermissionResolved() | ev.QuestionResolved():

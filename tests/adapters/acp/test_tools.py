@@ -185,3 +185,16 @@ async def test_an_engines_relative_paths_reach_the_editor_as_absolute(world, lau
     await thread.prompt("go")
     paths = set(re.findall(r'"path": "(.*?)"', json.dumps(thread.updates())))
     assert paths == {str(world.project / it) for it in ("a.txt", "b.txt")}
+
+
+async def test_what_acp_cannot_hold_of_an_engines_report_is_left_out(world, launch):
+    image = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
+    end = {"type": "tool_end", "toolCallId": "c", "toolName": "look", "isError": False}
+    end |= {"output": [{"type": "image"}, image], "locations": [{"path": "/a", "line": -1}]}
+    usage = {"type": "context_usage", "usedTokens": -1, "windowTokens": 9}
+    thread = await (await launch(*world.events_engine({"go": [{"raw": [end, usage]}]}))).open()
+    await thread.prompt("go")
+    [card] = thread.cards()
+    assert card["content"] == [{"type": "content", "content": image}]
+    assert card["locations"] == [{"path": "/a"}]
+    assert thread.updates("usage_update") == []

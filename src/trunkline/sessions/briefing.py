@@ -5,8 +5,10 @@ from collections import deque
 
 from trunkline.events import union as ev
 from trunkline.hub.call import Call
+from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import Outcome
 from trunkline.hub.roster import Member, Roster
+from trunkline.sessions.instructions import Instructions
 from trunkline.store.journal import SessionState
 from trunkline.text import clip, one_line
 from trunkline.wire import codec
@@ -18,16 +20,19 @@ _PREFIX = re.compile(r"\A<gateway-note>\n.*?\n</gateway-note>\n\n", re.DOTALL)
 
 
 class Briefing:
-    def __init__(self, roster: Roster, members: list[Member], state: SessionState) -> None:
+    def __init__(self, hub: Hub, instructions: Instructions, state: SessionState) -> None:
         """`state` keeps what the model has not shown that it got, for the session's next process."""
         self._state = state
-        self._tools = roster.own.fingerprints if state.tools is None else state.tools
-        self._members = members
-        self._starts_known = {it.name: (it.server, max(it.server.starts, 1)) for it in members}
+        self._instructions = instructions
+        self._tools = hub.roster.own.fingerprints if state.tools is None else state.tools
+        self._members = hub.members
+        self._starts_known = {it.name: (it.server, max(it.server.starts, 1)) for it in hub.members}
         self._notes: deque[ev.SteeringInjected] = deque(maxlen=_MOST_NOTES)
         """Sent with a prompt, and sent again until the model shows that it got that prompt."""
         self._noted = 0
         """How many of the missed calls are in those notes."""
+        self._is_taken = False
+        """Whether the current run began with a briefing."""
         self._this_run: list[tuple[str, bool]] = []
         """Its calls that may have run, and whether each one's result went to the engine."""
         self._read_by_model = 0
@@ -39,19 +44,22 @@ class Briefing:
             self._this_run.append((hub_call_line(call.name, call.arguments, call.outcome), engine_was_told))
 
     def model_stepped(self) -> None:
+        self._instructions.model_stepped()
         self._notes.clear()
         del self._state.missed[: self._noted]
         self._noted, self._state.tools = 0, self._tools
         self._read_by_model = len(self._this_run)
 
     def run_ended(self, cut_off: list[ev.ToolStart], *, completed: bool, engine_lost: bool) -> None:
+        if completed and self._is_taken:  # Some engines report no steps.
+            self.model_stepped()
         # An engine that dies may take the whole run with it.
         safely_read = len(self._this_run) if completed else 0 if engine_lost else self._read_by_model
         self._state.missed += [
             line for place, (line, told) in enumerate(self._this_run) if not told or place >= safely_read
         ]
         self._state.missed += map(cut_call_line, cut_off)
-        self._this_run, self._read_by_model = [], 0
+        self._this_run, self._read_by_model, self._is_taken = [], 0, False
 
     def restart_of(self, member: Member) -> str | None:
         """Says once that a server has lost its state."""
@@ -76,8 +84,8 @@ class Briefing:
                 self._note("server_restarted", restart)
         if delta := callable_now.own.delta_from(self._tools):
             self._note("tools_delta", f"Your tools have changed. {clip(delta.explain(), _DELTA_CHARS)}")
-        self._tools = callable_now.own.fingerprints
-        return [note.model_copy() for note in self._notes]
+        self._tools, self._is_taken = callable_now.own.fingerprints, True
+        return [note.model_copy() for note in (self._instructions.note(), *self._notes) if note]
 
     def _note(self, source: str, text: str) -> None:
         self._notes.append(ev.SteeringInjected(source=source, preview=text))

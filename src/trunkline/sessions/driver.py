@@ -6,6 +6,7 @@ from collections.abc import Callable
 from trunkline.hub.hub import Hub
 from trunkline.sessions.engine import EngineChoice, EngineError
 from trunkline.sessions.engine_tools import EngineTools
+from trunkline.sessions.runs import Runs
 from trunkline.sessions.settings import Settings
 from trunkline.sessions.supervisor import Supervisor
 
@@ -17,7 +18,7 @@ class Driver:
         self._hub = hub
         self._settings = settings
         self._woken = asyncio.Event()
-        self._waiting: list[asyncio.Future[EngineError | None]] = []
+        self._waiters: list[asyncio.Future[EngineError | None]] = []
         self._has_ended = False
 
     def wake(self) -> None:
@@ -26,23 +27,22 @@ class Driver:
     async def next_start(self) -> EngineError | None:
         if self._has_ended:
             return None
-        self._waiting.append(asyncio.get_running_loop().create_future())
+        self._waiters.append(asyncio.get_running_loop().create_future())
         self.wake()
-        return await self._waiting[-1]
+        return await self._waiters[-1]
 
     async def drive(
         self,
         supervisor: Supervisor,
         tools: EngineTools,
-        is_idle: Callable[[], bool],
-        has_prompt: Callable[[], bool],
+        runs: Runs,
         start_prompt: Callable[[EngineError | None], None],
     ) -> None:
         """The first round only warms the engine up, unless a prompt is waiting."""
         unapplied = self._settings.unapplied
         while True:
             await self._hub.catch_up()
-            if is_idle():
+            if runs.current is None:
                 # Many engines list their tools only when they start.
                 has_old_tools = tools.is_stale and supervisor.engine.can_resume
                 if has_old_tools or (
@@ -54,19 +54,19 @@ class Driver:
                 tools.forget_listing()
                 self.env.update(self._choice.keys_to_add())
             error = await supervisor.ensure_ready()
-            if not (unapplied and is_idle()):
-                self._tell_waiting(error)
-                if has_prompt() and is_idle():
+            if runs.current or not unapplied:
+                self._tell_waiters(error)
+                if runs.waiting and runs.current is None:
                     start_prompt(error)
-            while not (self._waiting or (is_idle() and (unapplied or has_prompt()))):
+            while not (self._waiters or (runs.current is None and (unapplied or runs.waiting))):
                 self._woken.clear()
                 await self._woken.wait()
 
     def end(self) -> None:
         self._has_ended = True
-        self._tell_waiting(None)
+        self._tell_waiters(None)
 
-    def _tell_waiting(self, error: EngineError | None) -> None:
-        while self._waiting:
-            if not (waiter := self._waiting.pop()).done():
+    def _tell_waiters(self, error: EngineError | None) -> None:
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).done():
                 waiter.set_result(error)

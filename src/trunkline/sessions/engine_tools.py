@@ -157,9 +157,9 @@ class EngineTools:
         return None
 
     def _begin(self, wish: Wish, run: Run, parent: str | None) -> OpenCall:
-        params = {"name": wish.name, "arguments": wish.arguments} | (
-            {"_meta": run.trace} if run.trace else {}
-        )
+        params: Json = {"name": wish.name, "arguments": wish.arguments}
+        if run.trace:
+            params["_meta"] = run.trace
         call = self._hub.new_call(new_id("call"), params, Asker(self, forms.CAPABILITIES))
         entry = self._open[call.id] = OpenCall(call, wish, run, self._hand_over)
         run.admit(cards.start(call, parent))
@@ -212,8 +212,7 @@ def _with_note(outcome: Outcome, note: str) -> Outcome:
     blocks = content if isinstance(content, list) else []
     if not blocks and data is not None:  # An engine would take the note for the whole result.
         blocks = [{"type": "text", "text": codec.to_text(data)}]
-    place = (
-        len(blocks) if len(codec.encode(blocks)) < _NEVER_CUT_BYTES else 0
-    )  # Engines cut long results short.
+    # Engines cut long results short.
+    place = len(blocks) if len(codec.encode(blocks)) < _NEVER_CUT_BYTES else 0
     noted = [*blocks[:place], {"type": "text", "text": f"[{note}]"}, *blocks[place:]]
     return replace(outcome, result=outcome.result | {"content": noted})

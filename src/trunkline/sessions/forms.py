@@ -83,11 +83,8 @@ def _fields(schema: Json) -> dict[str, Json]:
 
 def _fillings(schema: Json) -> dict[str, Json]:
     fields, required = _fields(schema), schema.get("required")
-    if (
-        len(fields) > 1
-        and isinstance(required, list)
-        and len(needed := [it for it in fields if it in required]) == 1
-    ):
+    needed = [it for it in fields if it in required] if isinstance(required, list) else []
+    if len(needed) == 1:
         fields = {needed[0]: fields[needed[0]]}
     match list(fields.items()):
         case []:

@@ -21,7 +21,7 @@ class Run:
     ) -> None:
         self.id = start.run_id or new_id("run")
         self.is_cancelled = False
-        self.trace: dict[str, str] | None = None
+        self.trace = start.prompt.trace if start.prompt else None
         """The trace context for what it causes."""
         self._engine = engine
         self._ids = ids
@@ -166,8 +166,9 @@ class Run:
         end.parent_tool_call_id = self._open_calls.pop(end.tool_call_id).parent_tool_call_id
         self._printed.pop(end.tool_call_id, None)
         asked = self._requests.gates.pop(end.tool_call_id, None)
-        is_overruled = asked and end.gate and asked.disposition == "denied" != end.gate.disposition
-        end.gate = asked if is_overruled else end.gate or asked
+        # The end's own account stands, unless it claims a yes that was not given.
+        if asked and (end.gate is None or (asked.disposition, end.gate.disposition) == ("denied", "allowed")):
+            end.gate = asked
         self._send(end)
 
     def _stats(self) -> RunStats | None:

@@ -6,7 +6,6 @@ The one task does only what has to wait: the baseline, and getting the engine re
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import assert_never
@@ -19,20 +18,18 @@ from trunkline.events import union as ev
 from trunkline.events.commands import CommandRefused
 from trunkline.events.parts import EngineInfo, Leg, RunResult
 from trunkline.hub.context.toolbox import Toolbox
-from trunkline.markdown import escaped
 from trunkline.sessions import slash
 from trunkline.sessions.briefing import Briefing, prefixed
 from trunkline.sessions.driver import Driver
 from trunkline.sessions.editor import Editor
-from trunkline.sessions.endpoint import ServeEndpoint
+from trunkline.sessions.endpoint import Endpoint, ServeEndpoint
 from trunkline.sessions.engine import Engine, EngineChoice, EngineContext, EngineError, KeyMissing
 from trunkline.sessions.engine_tools import EngineTools
 from trunkline.sessions.instructions import Instructions
-from trunkline.sessions.notices import describe_goal
 from trunkline.sessions.recovery import Past
 from trunkline.sessions.run import Run
+from trunkline.sessions.runs import Runs
 from trunkline.sessions.settings import Settings
-from trunkline.sessions.strays import Strays
 from trunkline.sessions.stream import EventStream
 from trunkline.sessions.supervisor import Supervisor
 from trunkline.sessions.wiring import Wiring
@@ -82,13 +79,9 @@ class Session:
         self._instructions = Instructions(hub, journal.state, lambda: toolbox.budget.instruction_chars)
         self._limits = limits
         self._stream = EventStream(self._on_pressure)
-        self._ids = past.ids
-        self._strays = Strays(choice.kind)
-        self._prompts: deque[cmd.Prompt] = deque()
-        self._cancelled_prompts: list[cmd.Prompt] = []
+        self._runs = Runs(choice.kind, past.ids, self._stream.put, limits.max_queued_prompts)
+        self._emit = self._runs.admit
         self._unread_commands = 0
-        self._run: Run | None = None
-        self._briefed: Run | None = None
         self._cancel_timer: asyncio.TimerHandle | None = None
         self._lifetime = anyio.CancelScope()
         self._is_wired = False
@@ -104,11 +97,11 @@ class Session:
 
     @property
     def is_running(self) -> bool:
-        return self._run is not None and not self._run.is_cancelled
+        return self._runs.live is not None
 
     @property
     def is_idle(self) -> bool:
-        return self._run is None and not self._prompts
+        return self._runs.current is None and not self._runs.waiting
 
     def history(self) -> Iterator[ev.Event]:
         """The stored events so far, redacted."""
@@ -161,7 +154,7 @@ class Session:
 
     def close(self) -> None:
         self._cancel()
-        if self._run:
+        if self._runs.current:
             self._finish(RunResult(status="cancelled"))
         self._lifetime.cancel()
         self._journal.close()
@@ -174,31 +167,14 @@ class Session:
             with self._lifetime:
                 await self._hub.take_baseline()
                 engines_lock = await self._shelf.wait_for_last_engine(self.id)
-                self._briefing = Briefing(self._hub.roster, self._hub.members, self._journal.state)
+                self._briefing = Briefing(self._hub, self._instructions, self._journal.state)
                 self._tools = EngineTools(
                     self._toolbox, self._briefing, self._choice.call_limit_sec, self._locate
                 )
                 async with serve_endpoint(
                     self._tools, folder, self._limits, self._tools.has_room
                 ) as endpoint:
-                    context = EngineContext(
-                        session_id=self.id,
-                        cwd=self.cwd,
-                        argv=self._choice.argv,
-                        env=self._driver.env,
-                        folder=folder,
-                        endpoint=endpoint,
-                        limits=self._limits,
-                        emit=self._from_engine,
-                        claim_hub_call=self._tools.claim,
-                        instructions=self._instructions,
-                        chosen=self.settings.for_engine,
-                        memory=self._journal.state.engine_memory,
-                        editor=self.editor,
-                        is_hub_tool=self._tools.has,
-                        hide_archived=self._shelf.hide,
-                        inherited_fds=(engines_lock.fd,) if engines_lock else (),
-                    )
+                    context = self._context(folder, endpoint, (engines_lock.fd,) if engines_lock else ())
                     await self._drive(self._choice.adapter(context))
         except Exception as error:  # A fault in one session's adapter must not end the others.
             log.exception("session %s failed", self.id)
@@ -212,18 +188,32 @@ class Session:
             if engines_lock:
                 engines_lock.release()
 
+    def _context(self, folder: Path, endpoint: Endpoint, inherited_fds: tuple[int, ...]) -> EngineContext:
+        return EngineContext(
+            session_id=self.id,
+            cwd=self.cwd,
+            argv=self._choice.argv,
+            env=self._driver.env,
+            folder=folder,
+            endpoint=endpoint,
+            limits=self._limits,
+            emit=self._from_engine,
+            claim_hub_call=self._tools.claim,
+            instructions=self._instructions,
+            chosen=self.settings.for_engine,
+            memory=self._journal.state.engine_memory,
+            editor=self.editor,
+            is_hub_tool=self._tools.has,
+            hide_archived=self._shelf.hide,
+            inherited_fds=inherited_fds,
+        )
+
     async def _drive(self, engine: Engine) -> None:
         async with anyio.create_task_group() as group:
             self._supervisor = Supervisor(engine, group, self._choice.startup_timeout_sec, self._on_lost)
             self._announce_wiring(engine)
             try:
-                await self._driver.drive(
-                    self._supervisor,
-                    self._tools,
-                    is_idle=lambda: self._run is None,
-                    has_prompt=lambda: bool(self._prompts),
-                    start_prompt=self._start_prompt,
-                )
+                await self._driver.drive(self._supervisor, self._tools, self._runs, self._start_prompt)
             finally:
                 self._hub.close()  # Now, so that the servers and the engine stop side by side.
 
@@ -231,7 +221,7 @@ class Session:
         toolbox, instructions = self._toolbox, self._instructions
         toolbox.fit(engine.window_tokens or self._journal.state.window_tokens)
         instructions.gather(self.system_prompt, self.cwd, self._hub.context.instructions_file)
-        info = EngineInfo(kind=self._choice.kind, capabilities=list(engine.capabilities))
+        info = EngineInfo(kind=self.engine, capabilities=list(engine.capabilities))
         self._wiring = Wiring(toolbox, self._emit)
         self._emit(self._wiring.manifest(self._leg, info, instructions.reports(engine.instruction_delivery)))
         self._emit(self.settings.info())
@@ -256,18 +246,12 @@ class Session:
     def _queue_prompt(self, prompt: cmd.Prompt) -> None:
         if self.is_closed:
             raise CommandRefused("This session has ended. Start a new one.")
-        if not prompt.text.strip() and not prompt.attachments:
-            raise CommandRefused("The prompt is empty. Give it some text or an image.")
-        limit = self._limits.max_queued_prompts
-        # Cancelled ones wait too, for as long as the engine takes to stop.
-        if len(self._prompts) >= limit or len(self._cancelled_prompts) > limit:
-            raise CommandRefused(f"{limit} prompts are waiting already (limits.max_queued_prompts).")
-        self._prompts.append(prompt)
+        self._runs.queue(prompt)
         self._driver.wake()
 
     def _pass_on(self, command: cmd.Steer | cmd.SetGoal) -> None:
         if command.type not in self.settings.capabilities:
-            raise CommandRefused(f"The {self._choice.kind} engine does not take {command.type}.")
+            raise CommandRefused(f"The {self.engine} engine does not take {command.type}.")
         if not (self._is_wired and self._supervisor.is_ready):
             raise CommandRefused("The engine is not running. Send a prompt first.")
         engine = self._supervisor.engine
@@ -277,9 +261,9 @@ class Session:
         engine.send(command)
 
     def _start_prompt(self, error: EngineError | None) -> None:
-        prompt, engine = self._prompts.popleft(), self._supervisor.engine
+        prompt, engine = self._runs.waiting.popleft(), self._supervisor.engine
         is_renamed = self.settings.name_after(prompt)
-        self._begin(ev.RunStart(cause="prompt", prompt=prompt))
+        run = self._begin(prompt)
         if is_renamed:
             self._emit(self.settings.info())
         name, rest = slash.split(prompt.text)
@@ -290,13 +274,13 @@ class Session:
             return
         if error or not self._supervisor.is_ready:
             code = "key_missing" if isinstance(error, KeyMissing) else "engine_start"
-            self._finish(ev.failed(code, str(error or f"{engine.program} ended at once.")).result)
+            self._fail(code, str(error or f"{engine.program} ended at once."))
             return
         self._set_paused(self._stream.is_backed_up)
         if is_theirs:
             engine.send(prompt)
         elif name in slash.NEEDS and slash.NEEDS[name] not in engine.capabilities:
-            self._finish(ev.failed("unsupported", f"The {self._choice.kind} engine has no /{name}.").result)
+            self._fail("unsupported", f"The {self.engine} engine has no /{name}.")
         elif name == "compact":
             engine.send(cmd.Compact())
         elif name == "goal" and rest.lower() == "clear":
@@ -306,55 +290,42 @@ class Session:
             self._finish(RunResult(status="completed"))
         elif name == "goal":
             engine.send(cmd.SetGoal(text=rest, auto=True))
-            self._brief_and_send(prompt, rest)
+            self._brief_and_send(run, rest, prompt.attachments)
         else:
-            self._brief_and_send(prompt, prompt.text)
+            self._brief_and_send(run, prompt.text, prompt.attachments)
 
-    def _brief_and_send(self, prompt: cmd.Prompt, text: str) -> None:
+    def _brief_and_send(self, run: Run, text: str, attachments: list[cmd.Image] | None) -> None:
         notes = self._briefing.take(self._tools.callable_now)
-        notes[:0] = filter(None, [self._instructions.note()])
-        self._briefed = self._run
         for note in notes:
             self._emit(note)
-        text, trace = prefixed(text, notes), self._run.trace if self._run else None
-        self._supervisor.engine.send(cmd.Prompt(text=text, attachments=prompt.attachments, trace=trace))
+        prompt = cmd.Prompt(text=prefixed(text, notes), attachments=attachments, trace=run.trace)
+        self._supervisor.engine.send(prompt)
 
     def _report(self, command: str | None, rest: str) -> bool:
         """Answer a command that needs no engine, if this is one."""
         try:
-            match command, rest:
-                case "tools", _:
-                    events = slash.tools(self._hub)
-                case "calls", _:
-                    events = slash.calls(self._hub)
-                case "changes", _:
-                    events = slash.changes(self.history(), self.cwd)
-                case "goal", "":
-                    events = slash.say(escaped(describe_goal(self._goal)))
-                case _:
-                    return False
+            events = slash.report(command, rest, self._hub, self.history, self.cwd, self._goal)
         except StoreError as error:
-            self._finish(ev.failed("store_unavailable", str(error)).result)
+            self._fail("store_unavailable", str(error))
             return True
+        if events is None:
+            return False
         for event in events:
             self._emit(event)
         self._finish(RunResult(status="completed"))
         return True
 
     def _answer(self, answer: cmd.Answer) -> None:
-        settled = self._run.answer(answer) if self._run else None
+        settled = self._runs.current.answer(answer) if self._runs.current else None
         if settled and not self._tools.settle(settled):
             self._supervisor.engine.send(settled.answer)
 
     def _cancel(self) -> None:
-        self._cancelled_prompts += self._prompts
-        self._prompts.clear()
-        if self._run is None:
-            self._end_cancelled_prompts()
-        elif not self._run.is_cancelled:
-            self._run.is_cancelled = True
+        self._runs.cancel_waiting()
+        if run := self._runs.live:
+            run.is_cancelled = True
             self._insist_on_cancel(_CANCEL_TRIES)
-            self._run.withdraw_requests()
+            run.withdraw_requests()
             self._tools.cancel_all("the user cancelled the run")
 
     def _insist_on_cancel(self, tries_left: int) -> None:
@@ -365,42 +336,32 @@ class Session:
             self._supervisor.engine.send(cmd.Cancel())
             return
         self._supervisor.retire()
-        text = f"{self._choice.kind} ignored the cancel, so it was stopped. The next prompt restarts it."
+        text = f"{self.engine} ignored the cancel, so it was stopped. The next prompt restarts it."
         self._emit(ev.Notice(level="warning", code="engine_stopped", text=text))
         self._finish(RunResult(status="cancelled"))
 
-    def _end_cancelled_prompts(self) -> None:
-        for prompt in self._cancelled_prompts:
-            run = Run(
-                ev.RunStart(cause="prompt", prompt=prompt), self._choice.kind, self._ids, self._stream.put
-            )
-            run.finish(RunResult(status="cancelled"))
-        self._cancelled_prompts.clear()
-
     def _fail_everything(self, message: str) -> None:
-        if self._run:
-            self._finish(ev.failed("internal", message).result)
-        while self._prompts:
-            self._begin(ev.RunStart(cause="prompt", prompt=self._prompts.popleft()))
-            self._finish(ev.failed("internal", message).result)
+        if self._runs.current:
+            self._fail("internal", message)
+        while self._runs.waiting:
+            self._begin(self._runs.waiting.popleft())
+            self._fail("internal", message)
 
     def _locate(self, tool: str) -> tuple[Run, str | None] | None:
         engine = self._supervisor.engine
         engine.flush()  # The text before a call must come before its card.
-        return (self._run, engine.enclosing_call(tool)) if self._run and not self._run.is_cancelled else None
+        return (run, engine.enclosing_call(tool)) if (run := self._runs.live) else None
 
     def _from_engine(self, event: ev.Event) -> None:
-        if self._supervisor.is_retired:
+        if self._supervisor.is_retired or self.is_closed:
             return
         if event.type == "run_start":
-            if self._run is None:
-                self._begin(ev.RunStart(cause=event.cause))
-        elif self._run and event.type == "done":
+            if self._runs.current is None:
+                self._begin(None)
+        elif self._runs.current and event.type == "done":
             self._finish(event.result, continues=bool(event.continues))
         elif event.type == "wiring_manifest":  # The session has its own.
-            self._emit(
-                ev.EngineEvent(engine=self._choice.kind, name=event.type, data=event.manifest.to_wire())
-            )
+            self._emit(ev.EngineEvent(engine=self.engine, name=event.type, data=event.manifest.to_wire()))
         elif event.type == "session_info":
             self.settings.capabilities = self._supervisor.engine.capabilities
             self.settings.hear(event)
@@ -416,23 +377,19 @@ class Session:
 
     def _follow_model(self, event: ev.Event) -> None:
         if event.type == "turn_end":
-            self._model_stepped()
+            self._briefing.model_stepped()
         elif event.type == "compacted" or (event.type == "notice" and event.code == "conversation_lost"):
             self._instructions.forget_notes()
         elif event.type == "context_usage" and event.window_tokens:
             self._journal.state.window_tokens = event.window_tokens
             self._toolbox.fit(event.window_tokens)
 
-    def _model_stepped(self) -> None:
-        self._briefing.model_stepped()
-        self._instructions.model_stepped()
-
     def _on_lost(self, ending: str) -> None:
-        message = f"{self._choice.kind} {ending}\nThe next prompt restarts it."
+        message = f"{self.engine} {ending}\nThe next prompt restarts it."
         if not self._supervisor.engine.can_resume:
             self._instructions.forget_notes()
-        if self._run:
-            self._finish(ev.failed("engine_exited", message).result)
+        if self._runs.current:
+            self._fail("engine_exited", message)
         else:
             self._emit(ev.Notice(level="warning", code="engine_exited", text=message))
 
@@ -442,38 +399,27 @@ class Session:
         notice = ev.Notice(level="error", code="store_unavailable", text=text)
         asyncio.get_running_loop().call_soon(self._emit, notice)
 
-    def _emit(self, event: ev.Event) -> None:
-        if self._run:
-            self._run.admit(event)
-        else:
-            for stray in self._strays.admit(event):
-                self._stream.put(stray)
+    def _begin(self, prompt: cmd.Prompt | None) -> Run:
+        run = self._runs.begin(prompt)
+        if self._spans:
+            run.trace = self._spans.carrier()
+        return run
 
-    def _begin(self, start: ev.RunStart) -> Run:
-        for stray in self._strays.release():
-            self._stream.put(stray)
-        self._run = Run(start, self._choice.kind, self._ids, self._stream.put)
-        self._run.trace = (
-            self._spans.carrier() if self._spans else start.prompt.trace if start.prompt else None
-        )
-        return self._run
+    def _fail(self, code: str, message: str) -> None:
+        self._finish(ev.failed(code, message).result)
 
     def _finish(self, result: RunResult, *, continues: bool = False) -> None:
-        run = self._run
+        run = self._runs.current
         assert run
         if self._cancel_timer:
             self._cancel_timer.cancel()
         if self._is_wired:
             self._tools.run_ended()
-            cut_off = run.cut_off_calls()
             completed = result.status == "completed" and not run.is_cancelled
-            if completed and self._briefed is run:  # Some engines report no steps.
-                self._model_stepped()
-            self._briefing.run_ended(cut_off, completed=completed, engine_lost=self._supervisor.is_retired)
+            is_lost = self._supervisor.is_retired
+            self._briefing.run_ended(run.cut_off_calls(), completed=completed, engine_lost=is_lost)
         continues = continues and not run.is_cancelled
-        run.finish(result, continues=continues)
-        self._run = None
-        self._end_cancelled_prompts()
+        self._runs.finish(result, continues=continues)
         if continues:  # Now, so that it gets its ending even if the engine never begins it.
-            self._begin(ev.RunStart(cause="goal"))
+            self._begin(None)
         self._driver.wake()

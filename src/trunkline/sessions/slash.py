@@ -1,8 +1,8 @@
-"""The gateway's own slash commands, and the reports that three of them give."""
+"""The gateway's own slash commands, and the answers to those that need no engine."""
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from trunkline.events.parts import Diff, Location, SlashCommand
 from trunkline.hub.hub import Hub
 from trunkline.markdown import code, escaped
 from trunkline.sessions.ids import new_id
+from trunkline.sessions.notices import describe_goal
 from trunkline.store.ledger import Query, Recorded
 from trunkline.text import one_line
 from trunkline.wire import codec
@@ -42,7 +43,28 @@ def split(text: str) -> tuple[str | None, str]:
     return (match[1].lower(), text[match.end() :].strip()) if match else (None, text)
 
 
-def tools(hub: Hub) -> list[ev.Event]:
+def report(
+    name: str | None,
+    rest: str,
+    hub: Hub,
+    history: Callable[[], Iterable[ev.Event]],
+    cwd: Path,
+    goal: ev.Goal | None,
+) -> list[ev.Event] | None:
+    """The answer to a command that needs no engine, if this is one. Raises StoreError."""
+    match name, rest:
+        case "tools", _:
+            return _tools(hub)
+        case "calls", _:
+            return _calls(hub)
+        case "changes", _:
+            return _changes(history(), cwd)
+        case "goal", "":
+            return _say(escaped(describe_goal(goal)))
+    return None
+
+
+def _tools(hub: Hub) -> list[ev.Event]:
     lines = []
     for name, report in hub.reports.items():
         state = "" if report.state == "ready" else f": {escaped(report.explain())}"
@@ -50,25 +72,25 @@ def tools(hub: Hub) -> list[ev.Event]:
         for route in (route for route in hub.roster.usable.values() if route.member.name == name):
             description = escaped(one_line(route.definition.get("description") or "", 100))
             lines.append(f"- {code(route.name)} {description}".rstrip())
-    return say("\n".join(lines).strip() or "No MCP servers are set up.")
+    return _say("\n".join(lines).strip() or "No MCP servers are set up.")
 
 
-def calls(hub: Hub) -> list[ev.Event]:
+def _calls(hub: Hub) -> list[ev.Event]:
     latest = list(islice(hub.books.ledger.calls(Query(session=hub.books.session)), _MOST_CALLS + 1))
     lines = [_call_line(call) for call in reversed(latest[:_MOST_CALLS])]
     if len(latest) > _MOST_CALLS:
         lines.insert(
             0, f"The last {_MOST_CALLS}. `trunkline calls --session {hub.books.session}` has them all.\n"
         )
-    return say("\n".join(lines) or "This session has made no MCP calls.")
+    return _say("\n".join(lines) or "This session has made no MCP calls.")
 
 
-def changes(history: Iterable[ev.Event], cwd: Path) -> list[ev.Event]:
+def _changes(history: Iterable[ev.Event], cwd: Path) -> list[ev.Event]:
     by_file: dict[str, list[Diff]] = {}
     for diff in _edits(history):
         by_file.setdefault(diff.path, []).append(diff)
     count = "no files" if not by_file else "one file" if len(by_file) == 1 else f"{len(by_file)} files"
-    events = say(f"The engine has edited {count}. What commands and MCP tools changed is not tracked.")
+    events = _say(f"The engine has edited {count}. What commands and MCP tools changed is not tracked.")
     for path, diffs in by_file.items():
         card = ev.ToolStart(tool_call_id=new_id("changes"), tool_name=_CHANGES, kind="edit", diffs=diffs)
         card.label = os.path.relpath(path, cwd) if Path(path).is_relative_to(cwd) else path
@@ -77,7 +99,7 @@ def changes(history: Iterable[ev.Event], cwd: Path) -> list[ev.Event]:
     return events
 
 
-def say(text: str) -> list[ev.Event]:
+def _say(text: str) -> list[ev.Event]:
     return [ev.TextDelta(delta=text)]
 
 

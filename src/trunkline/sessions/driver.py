@@ -6,17 +6,21 @@ from collections.abc import Callable
 from trunkline.hub.hub import Hub
 from trunkline.sessions.engine import EngineChoice, EngineError
 from trunkline.sessions.engine_tools import EngineTools
+from trunkline.sessions.instructions import Instructions
 from trunkline.sessions.runs import Runs
 from trunkline.sessions.settings import Settings
 from trunkline.sessions.supervisor import Supervisor
 
 
 class Driver:
-    def __init__(self, choice: EngineChoice, hub: Hub, settings: Settings) -> None:
+    def __init__(
+        self, choice: EngineChoice, hub: Hub, settings: Settings, instructions: Instructions
+    ) -> None:
         self.env = dict(choice.env)
         self._choice = choice
         self._hub = hub
         self._settings = settings
+        self._instructions = instructions
         self._woken = asyncio.Event()
         self._waiters: list[asyncio.Future[EngineError | None]] = []
         self._has_ended = False
@@ -52,6 +56,8 @@ class Driver:
                 unapplied.clear()
             if not supervisor.is_ready:
                 tools.forget_listing()
+                if not supervisor.engine.can_resume:
+                    self._instructions.forget_notes()
                 self.env.update(self._choice.keys_to_add())
             error = await supervisor.ensure_ready()
             if runs.current or not unapplied:

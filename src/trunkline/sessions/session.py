@@ -70,13 +70,13 @@ class Session:
         self.system_prompt: str | None = None
         self._journal = journal
         self._shelf = shelf
-        self._driver = Driver(choice, hub, self.settings)
         self._leg = Leg(kind="resume" if past.has_runs else "root")
         self._goal = past.goal
         self._choice = choice
         self._hub = hub
         self._toolbox = toolbox
         self._instructions = Instructions(hub, journal.state, lambda: toolbox.budget.instruction_chars)
+        self._driver = Driver(choice, hub, self.settings, self._instructions)
         self._limits = limits
         self._stream = EventStream(self._on_pressure)
         self._runs = Runs(choice.kind, past.ids, self._stream.put, limits.max_queued_prompts)
@@ -386,8 +386,6 @@ class Session:
 
     def _on_lost(self, ending: str) -> None:
         message = f"{self.engine} {ending}\nThe next prompt restarts it."
-        if not self._supervisor.engine.can_resume:
-            self._instructions.forget_notes()
         if self._runs.current:
             self._fail("engine_exited", message)
         else:

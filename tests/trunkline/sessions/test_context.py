@@ -9,7 +9,18 @@ import pytest
 
 from tests.adapters.acp.engine.agents import agent, can, sent
 from tests.support.editor import Failed, Thread
-from tests.support.world import ALLOW_ALL, TRUNKLINE, builtin, catalogue, full, mcp, read_lines, server, tool
+from tests.support.world import (
+    ALLOW_ALL,
+    TRUNKLINE,
+    builtin,
+    catalogue,
+    full,
+    mcp,
+    read_lines,
+    server,
+    tool,
+    until,
+)
 
 ECHO = {"text": "{result}"}
 SYMPHONY = ("--engine", "symphony")
@@ -180,6 +191,26 @@ async def test_what_changed_since_openseek_fixed_its_system_prompt_comes_with_th
     await thread.prompt("two")
     await thread.prompt("three")
     assert world.model_saw("user") == ["one", "<gateway-note>\nSpeak Dutch.\n</gateway-note>\n\ntwo", "three"]
+
+
+@pytest.mark.parametrize("ending", ["crash", "reopen", full("ignore the cancel")])
+async def test_an_engine_that_starts_afresh_gets_the_instructions_again(world, launch, ending):
+    script = {"crash": [{"exit": 3}], "ignore": [{"text": "…", "silent": True}]}
+    editor = await launch(*world.events_engine(script))
+    thread = await open_with(editor, "Be brief.")
+    assert "Be brief." in await thread.prompt("one")
+    assert "Be brief." not in await thread.prompt("two")
+    if ending == "reopen":
+        thread = await open_with(editor, "Be brief.", method="session/resume", sessionId=thread.id)
+    elif ending == "crash":
+        with pytest.raises(Failed):
+            await thread.begin(ending)
+    else:
+        answer = thread.begin(ending)
+        await until(thread.text)
+        thread.cancel()
+        assert await answer == "cancelled"
+    assert "Be brief." in await thread.prompt("three")
 
 
 def test_a_rules_file_that_cannot_be_read_is_named(world):

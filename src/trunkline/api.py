@@ -18,7 +18,6 @@ from trunkline.events.failure import Failure, GateOutcome
 from trunkline.events.record import Json
 from trunkline.hub import awaiting
 from trunkline.hub import hub as hubs
-from trunkline.hub.booking import Terms
 from trunkline.hub.connection import Asker
 from trunkline.hub.pool import FolderAsRoot, Offer
 from trunkline.sessions import cards
@@ -120,7 +119,7 @@ class Hub:
         """A failure is a result, never an exception. A call that a rule says to ask about is refused."""
         codec.encode(arguments)  # What is not JSON raises here, before anything is begun.
         params = {"name": name, "arguments": arguments or {}}
-        call = self._hub.new_call(new_id("call"), params, Asker(self), Terms(idempotency_key))
+        call = self._hub.new_call(new_id("call"), params, Asker(self), idempotency_key)
         ending = await awaiting.finish(call, lambda options: call.settle(None), lambda progress: None)
         text = cards.end(call.id, name, ending).output_text()
         return ToolResult(ending.result, text, ending.is_error, ending.failure, ending.gate)

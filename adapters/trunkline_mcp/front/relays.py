@@ -7,7 +7,6 @@ from functools import partial
 from trunkline.events.failure import Failure
 from trunkline.events.record import Json
 from trunkline.hub import outcome
-from trunkline.hub.booking import Terms
 from trunkline.hub.context.toolbox import Toolbox, Wish
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.library import Library
@@ -50,8 +49,9 @@ class Relays:
         params = opened.params
         if wish.is_indirect:
             params |= {"name": wish.name, "arguments": wish.arguments}
-        terms = Terms(keys.key_of(asked.params), opened.reach)
-        call = self._toolbox.hub.new_call(call_id, params, asked.asker, terms)
+        call = self._toolbox.hub.new_call(
+            call_id, params, asked.asker, keys.key_of(asked.params), opened.reach
+        )
         relay = Relay(self, asked, call_id, call.route.member if call.route else None, call)
         relay.permission, relay.is_first_round = opened.permission, opened.reach is Reach.UNSENT
         if wish.max_chars or wish.is_indirect:

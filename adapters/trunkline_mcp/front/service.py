@@ -240,6 +240,6 @@ class Service:
 
 
 def _tool_name(asked: Asked) -> str:
-    if not isinstance(asked.params.get("arguments"), dict | None):
+    if (arguments := asked.params.get("arguments")) is not None and not isinstance(arguments, dict):
         raise rpc.RpcError(rpc.INVALID_PARAMS, 'The "arguments" of tools/call must be an object')
     return asked.text("name")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from trunkline.events.failure import Failure, FailureKind
 from trunkline.events.record import Json
@@ -13,12 +14,16 @@ from trunkline.hub.roster import Route, digest_of
 from trunkline.hub.verdict import Reach, judge
 from trunkline.store.database import timestamp
 from trunkline.store.errors import StoreError
-from trunkline.store.ledger import Ending, Entry, Ledger, Recorded, unsent
+from trunkline.store.ledger import Ending, Entry, Holder, Ledger, Recorded, unsent
 
 _FIRST_POLL_SEC = 0.01
 _LONGEST_POLL_SEC = 0.25
 _WAIT_WITHOUT_ROUTE_SEC = 300
 _OTHER_CALL = "This idempotency key was used for a call with another tool or other arguments. Use a new key."
+
+_GoOn = Callable[[], None]
+_Instead = Callable[[Outcome], None]
+_Question = Callable[[Entry, Holder], None]
 
 
 @dataclass
@@ -39,42 +44,30 @@ class Books:
             self.doubts.pop(digest, None)
 
 
-@dataclass(slots=True)
-class Terms:
-    """What a client says of its call, besides the tool and its arguments."""
-
-    key: str | None = None
-    earlier_rounds: Reach = Reach.UNSENT
-    """How far it got in rounds that the client has made. HEARD also means that it has passed the gate."""
-
-
 class Booking:
     """Each step calls its `go_on`, or else `instead` with the outcome of a call that is not to be sent."""
 
     def __init__(
-        self, books: Books, call_id: str, name: str, arguments: Json, route: Route | None, terms: Terms
+        self,
+        books: Books,
+        call_id: str,
+        name: str,
+        arguments: Json,
+        route: Route | None,
+        key: str | None,
+        earlier_rounds: Reach,
     ) -> None:
         server, tool = (route.member.name, route.tool) if route else ("", name)
-        digest = digest_of([name, _by_value(arguments)]) if terms.key or books.session else None
-        is_next_round = terms.earlier_rounds is not Reach.UNSENT
+        digest = digest_of([name, _by_value(arguments)]) if key or books.session else None
+        is_next_round = earlier_rounds is not Reach.UNSENT
         self._entry = Entry(
-            call_id,
-            books.session,
-            name,
-            server,
-            tool,
-            arguments,
-            digest,
-            terms.key,
-            is_next_round,
-            books.client,
+            call_id, books.session, name, server, tool, arguments, digest, key, is_next_round, books.client
         )
         self._books = books
-        self._is_first_round = terms.earlier_rounds is not Reach.HEARD
+        self._route = route
+        self._earlier_rounds = earlier_rounds
         self._pause_sec = _FIRST_POLL_SEC
-        # A call with a key may have run before, whatever becomes of this request.
-        self._reach = max(terms.earlier_rounds, Reach.SENT) if terms.key else terms.earlier_rounds
-        self._patience_sec = route.member.config.max_call_sec if route else _WAIT_WITHOUT_ROUTE_SEC
+        self._waited_sec = 0.0
         self._poll: asyncio.TimerHandle | None = None
         self._is_over = False
 
@@ -82,22 +75,15 @@ class Booking:
     def doubt(self) -> Failure | None:
         return self._books.doubts.get(self._entry.digest)
 
-    def look_for_earlier(self, go_on: Callable[[], None], instead: Callable[[Outcome], None]) -> None:
+    def look_for_earlier(self, go_on: _GoOn, instead: _Instead) -> None:
         self._ask(self._books.ledger.recall, go_on, instead)
 
-    def write_ahead(self, go_on: Callable[[], None], instead: Callable[[Outcome], None]) -> None:
-        def hear(refusal: Refusal | None) -> None:
-            if self._is_over:
-                return
-            if refusal:
-                instead(self._failed(*refusal))
-            else:
-                self._ask(self._books.ledger.begin, go_on, instead)
-
-        if self._books.admission and self._is_first_round:
-            self._books.admission.ask(self._entry.client, hear)
+    def write_ahead(self, go_on: _GoOn, instead: _Instead) -> None:
+        admission, client = self._books.admission, self._entry.client
+        if admission and admission.could_refuse(client) and self._earlier_rounds is not Reach.HEARD:
+            admission.ask(client, partial(self._hear_admission, go_on, instead))
         else:
-            hear(None)
+            self._ask(self._books.ledger.begin, go_on, instead)
 
     def may_send(self) -> bool:
         return self._books.ledger.may_send(self._entry)
@@ -119,32 +105,47 @@ class Booking:
         if self._books.session:
             self._books.note(self._entry.digest, recorded)
 
-    def _ask(
-        self, question: Callable[..., None], go_on: Callable[[], None], instead: Callable[[Outcome], None]
-    ) -> None:
-        def hear(holder: Recorded | StoreError | None) -> None:
-            if self._is_over:
-                if self._entry.receipt:  # It was given up while the ledger was writing.
-                    self.give_up()
-            elif holder is None:
-                go_on()
-            elif isinstance(holder, StoreError):
-                instead(self._failed("store_unavailable", str(holder)))
-            elif holder.entry.digest != self._entry.digest:
-                instead(outcome.invalid(_OTHER_CALL))
-            elif holder.ending:
-                instead(_replay(holder, holder.ending))
-            elif self._patience_sec <= 0:
-                instead(self._failed("timeout", f"the call {holder.entry.id} with this key is still running"))
-            else:  # It may be in another process, so there is nothing to await.
-                pause, self._pause_sec = self._pause_sec, min(self._pause_sec * 2, _LONGEST_POLL_SEC)
-                self._patience_sec -= pause
-                self._poll = asyncio.get_running_loop().call_later(pause, self._ask, question, go_on, instead)
+    def _hear_admission(self, go_on: _GoOn, instead: _Instead, refusal: Refusal | None) -> None:
+        if self._is_over:
+            return
+        if refusal:
+            instead(self._failed(*refusal))
+        else:
+            self._ask(self._books.ledger.begin, go_on, instead)
 
-        question(self._entry, hear)
+    def _ask(self, question: _Question, go_on: _GoOn, instead: _Instead) -> None:
+        question(self._entry, partial(self._hear_ledger, question, go_on, instead))
+
+    def _hear_ledger(
+        self, question: _Question, go_on: _GoOn, instead: _Instead, holder: Recorded | StoreError | None
+    ) -> None:
+        if self._is_over:
+            if self._entry.receipt:  # It was given up while the ledger was writing.
+                self.give_up()
+        elif holder is None:
+            go_on()
+        elif isinstance(holder, StoreError):
+            instead(self._failed("store_unavailable", str(holder)))
+        elif holder.entry.digest != self._entry.digest:
+            instead(outcome.invalid(_OTHER_CALL))
+        elif holder.ending:
+            instead(_replay(holder, holder.ending))
+        elif self._waited_sec >= self._patience_sec:
+            instead(self._failed("timeout", f"the call {holder.entry.id} with this key is still running"))
+        else:  # It may be in another process, so there is nothing to await.
+            pause, self._pause_sec = self._pause_sec, min(self._pause_sec * 2, _LONGEST_POLL_SEC)
+            self._waited_sec += pause
+            self._poll = asyncio.get_running_loop().call_later(pause, self._ask, question, go_on, instead)
+
+    @property
+    def _patience_sec(self) -> float:
+        return self._route.member.config.max_call_sec if self._route else _WAIT_WITHOUT_ROUTE_SEC
 
     def _failed(self, kind: FailureKind, detail: str) -> Outcome:
-        entry, verdict = self._entry, judge(self._reach, repeatable=False)
+        entry = self._entry
+        # A call with a key may have run before, whatever becomes of this request.
+        reach = max(self._earlier_rounds, Reach.SENT) if entry.key else self._earlier_rounds
+        verdict = judge(reach, repeatable=False)
         failure = Failure(
             kind=kind,
             delivered=verdict.delivered,

@@ -9,7 +9,7 @@ from trunkline.events.failure import GateOutcome
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub import gate, outcome
-from trunkline.hub.booking import Booking, Books, Terms
+from trunkline.hub.booking import Booking, Books
 from trunkline.hub.connection import Asker, Bystander
 from trunkline.hub.delivery import Delivery, Errand
 from trunkline.hub.outcome import Outcome
@@ -33,7 +33,8 @@ class Call:
         call_id: str,
         params: Json,
         asker: Asker,
-        terms: Terms,
+        key: str | None,
+        earlier_rounds: Reach,
         keeper: gate.Gate,
         books: Books,
         roster: Callable[[], Roster],
@@ -45,12 +46,13 @@ class Call:
         self.awaits_user = False
         self._params = params
         self._asker = asker
-        self._terms = terms
+        self._key = key
+        self._earlier_rounds = earlier_rounds
         self._gate = keeper
         self._current_roster = roster
         self._roster_when_made = roster()
         self.route = self._roster_when_made.routes.get(self.name)
-        self._booking = Booking(books, call_id, self.name, self.arguments, self.route, terms)
+        self._booking = Booking(books, call_id, self.name, self.arguments, self.route, key, earlier_rounds)
         self.repeats = self._booking.doubt
         """How the same call ended before, if it may have run."""
         self._verdict_of_gate: GateOutcome | None = None
@@ -62,7 +64,7 @@ class Call:
 
     def start(self, caller: Caller) -> None:
         self._caller = caller
-        if self._terms.key and not (self.route and self.route.rule == "deny"):
+        if self._key and not (self.route and self.route.rule == "deny"):
             self._booking.look_for_earlier(self._consult_gate, self._finish_unsent)
         else:
             self._consult_gate()
@@ -97,7 +99,7 @@ class Call:
             self._finish(outcome.not_found(self.name))
         elif decision := self._gate.decide(self.route, is_repeat=is_repeat):
             self._pass_gate(decision)
-        elif self._terms.earlier_rounds is Reach.HEARD:
+        elif self._earlier_rounds is Reach.HEARD:
             self._pass_gate(gate.allowed("user"))
         else:
             self.awaits_user = True
@@ -114,11 +116,10 @@ class Call:
 
     def _current_route(self) -> Route | None:
         """An edit to the config may have given the tool another process since the call was made."""
-        then, now = self.route, self._current_roster().usable.get(self.name)
-        is_same = (
-            then and now and (then is now or (then.member.name, then.tool) == (now.member.name, now.tool))
-        )
-        return now if is_same else None
+        if (roster := self._current_roster()) is self._roster_when_made:
+            return self.route
+        then, now = self.route, roster.usable.get(self.name)
+        return now if then and now and (then.member.name, then.tool) == (now.member.name, now.tool) else None
 
     def _send(self) -> None:
         if (route := self._current_route()) is None:  # It left while the ledger was writing.
@@ -129,9 +130,15 @@ class Call:
         if self._spans:
             params = self._spans.send(route.member.name, params)
         errand = Errand(
-            self.id, route.member, "tools/call", params, self._asker, route, self._terms.earlier_rounds
+            self.id,
+            route.member,
+            "tools/call",
+            params,
+            self._asker,
+            route,
+            self._earlier_rounds,
+            self._booking.may_send,
         )
-        errand.may_send = self._booking.may_send
         self._delivery = Delivery(errand, self._caller, self._finish_on_record)
         self._delivery.start()
 
@@ -148,7 +155,8 @@ class Call:
     def _finish(self, ending: Outcome) -> None:
         ending.gate = self._verdict_of_gate
         self.outcome = ending
-        log.debug("call %s to %s: %s", self.id, self.name, ending.status)
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("call %s to %s: %s", self.id, self.name, ending.status)
         if self._spans:
             self._spans.end(ending.error_type, ending.failure)
         caller, self._delivery = self._caller, None

@@ -11,13 +11,14 @@ from trunkline.config.entries import BrokenServer, Override, Rule, ServerConfig,
 from trunkline.config.model import ContextSettings
 from trunkline.events.parts import ServerReport
 from trunkline.events.record import Json
-from trunkline.hub.booking import Books, Terms
+from trunkline.hub.booking import Books
 from trunkline.hub.call import Call
 from trunkline.hub.connection import Asker, Connection
 from trunkline.hub.gate import Gate
 from trunkline.hub.naming import Naming, assign_names, wanted_name
 from trunkline.hub.pool import Offer, ServerPool
 from trunkline.hub.roster import Member, Roster, Route
+from trunkline.hub.verdict import Reach
 
 log = logging.getLogger(__name__)
 
@@ -120,9 +121,19 @@ class Hub:
             for member in self.members:
                 await member.server.relisted.wait()
 
-    def new_call(self, call_id: str, params: Json, asker: Asker, terms: Terms | None = None) -> Call:
-        """`params` are those of an MCP `tools/call`."""
-        return Call(call_id, params, asker, terms or Terms(), self.gate, self.books, lambda: self.roster)
+    def new_call(
+        self,
+        call_id: str,
+        params: Json,
+        asker: Asker,
+        key: str | None = None,
+        earlier_rounds: Reach = Reach.UNSENT,
+    ) -> Call:
+        """`params` are those of an MCP `tools/call`, and `key` is its idempotency key.
+
+        `earlier_rounds` is how far it got in rounds that its client made. If HEARD, it has passed the gate.
+        """
+        return Call(call_id, params, asker, key, earlier_rounds, self.gate, self.books, lambda: self.roster)
 
     def close(self) -> None:
         self._is_closed = True

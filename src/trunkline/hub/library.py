@@ -124,9 +124,9 @@ def _fits(template: str, uri: str) -> bool:
 def _uris_in(result: Json) -> Iterator[str]:
     blocks = result.get("content") or result.get("messages")
     for block in blocks if isinstance(blocks, list) else ():
+        if not isinstance(block, dict) or block.get("type") == "text":
+            continue
         match block:
-            case {"type": "text"}:
-                pass
             case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
                 yield uri
             case {"content": {"uri": str(uri)} | {"resource": {"uri": str(uri)}}}:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from trunkline.config.entries import Action, ServerConfig
+from trunkline.config.entries import Action, ResultsEntry, ServerConfig
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta, RosterTool
 from trunkline.hub.server import Server
@@ -39,6 +39,13 @@ class Route:
     @cached_property
     def fingerprint(self) -> str:
         return digest_of([self.member.name, self.tool, self.definition])
+
+    @cached_property
+    def result_settings(self) -> list[ResultsEntry | bool]:
+        """Its server's `results`, then its own, where they are set."""
+        config = self.member.config
+        override = config.overrides.get(self.tool)
+        return [it for it in (config.results, override.results if override else None) if it is not None]
 
     def hints(self, annotation: str) -> bool:
         return (self.definition.get("annotations") or {}).get(annotation) is True

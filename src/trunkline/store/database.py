@@ -42,6 +42,7 @@ class Database:
         self.generation = 0
         """Grows each time that the file turns out to have been moved or removed."""
         self._connection: sqlite3.Connection | None = None
+        self._cursor: sqlite3.Cursor
         self._file: os.stat_result
         self._is_impatient = False
 
@@ -51,15 +52,17 @@ class Database:
         except sqlite3.Error as error:
             raise self.explain(error) from None
 
-    def write(self, sql: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
-        """Outside a transaction, it survives a killed process on return."""
+    def write(self, sql: str, values: Sequence[object] = ()) -> int | None:
+        """Outside a transaction, it survives a killed process on return. Returns an inserted row's number."""
         try:
-            cursor = (self._connection or self.open()).execute(sql, values)
+            if self._connection is None:
+                self.open()
+            row = self._cursor.execute(sql, values).lastrowid
         except sqlite3.Error as error:
             raise self.explain(error) from None
         if self._is_impatient:
             self._set_patience(_BUSY_MS)
-        return cursor
+        return row
 
     def verify(self) -> None:
         """The user may have moved the store aside, or a newer release migrated it, since it was opened."""
@@ -120,7 +123,7 @@ class Database:
                 connection.execute("PRAGMA journal_size_limit = 8388608")
                 self._file = self.path.stat()
                 on_failure.pop_all()
-            self._connection = connection
+            self._connection, self._cursor = connection, connection.cursor()
         return self._connection
 
     def close(self) -> None:

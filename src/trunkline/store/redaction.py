@@ -56,7 +56,10 @@ class Redactor:
                     self._openings = re.compile("|".join(map(re.escape, self._by_opening)))
 
     def may_be_in(self, encoded: bytes) -> bool:
-        return any(map(encoded.__contains__, self._encoded_openings))
+        for opening in self._encoded_openings:  # noqa: SIM110  A generator, or `in`, would triple the cost.
+            if encoded.find(opening) >= 0:
+                return True
+        return False
 
     def text(self, text: str) -> str:
         return self._scan(text, is_whole=True)[0]

@@ -1,8 +1,8 @@
 """A call as a row, in either database. No I/O."""
 
 import hashlib
-import time
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from trunkline.events.failure import Failure, GateOutcome
@@ -25,6 +25,7 @@ class Damaged(Exception):
     pass
 
 
+@lru_cache
 def plain(text: str) -> str:
     """PostgreSQL takes no NUL either."""
     return storable(text).replace("\0", "\\x00")
@@ -37,19 +38,10 @@ def key_of(entry: Entry) -> str | None:
     return hashlib.sha256(codec.encode([entry.client, entry.key] if entry.client else entry.key)).hexdigest()
 
 
-def facts_of(entry: Entry) -> Json:
+def encode_arguments(entry: Entry) -> bytes | None:
+    """None if they are too large to keep."""
     arguments = REDACTOR.encode(entry.arguments)
-    return {
-        "id": entry.id,
-        "client": entry.client,
-        "session": entry.session,
-        "name": entry.name,
-        "server": plain(entry.server),
-        "tool": plain(entry.tool),
-        "digest": entry.digest,
-        "started": time.time(),
-        "arguments": arguments if len(arguments) <= _MOST_KEPT_BYTES else None,
-    }
+    return arguments if len(arguments) <= _MOST_KEPT_BYTES else None
 
 
 def filters(query: Query, own: Mapping[str, object]) -> dict[str, object]:
@@ -105,11 +97,12 @@ def _encode(ending: Ending) -> bytes:
         wire["gate"] = {"disposition": gate.disposition, "origin": gate.origin, "settlement": gate.settlement}
     if ending.failure:
         wire["failure"] = REDACTOR.value(ending.failure).to_wire()
-    said = {key: it for key, it in (("result", ending.result), ("error", ending.error)) if it is not None}
-    encoded = codec.encode(wire | said)
-    if (
-        REDACTOR.may_be_in(encoded)
-        and (clean := {key: REDACTOR.value(it) for key, it in said.items()}) != said
-    ):
-        return codec.encode(wire | clean | {"redacted": True})
+    if ending.result is not None:
+        wire["result"] = ending.result
+    if ending.error is not None:
+        wire["error"] = ending.error
+    if REDACTOR.may_be_in(encoded := codec.encode(wire)):
+        clean = wire | {key: REDACTOR.value(wire[key]) for key in ("result", "error") if key in wire}
+        if clean != wire:
+            return codec.encode(clean | {"redacted": True})
     return encoded

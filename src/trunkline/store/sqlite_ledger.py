@@ -25,10 +25,13 @@ log = logging.getLogger(__name__)
 
 _PAGE = 64
 _COLUMNS = ", ".join(rows.COLUMNS)
+# sqlite3 searches for an adapter for each None and each bytes, which would be a third of what a call costs
+# here. So these two take "" for null, and a bytearray.
 _INSERT = """INSERT INTO calls (gateway, id, client, session, name, server, tool, digest, started, arguments)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+    VALUES (?, ?, nullif(?, ''), nullif(?, ''), ?, ?, ?, nullif(?, ''), ?, nullif(?, x''))"""
 # A row's number can be used again once it is pruned, so the id is checked too.
-_END = "UPDATE calls SET ended = ?, delivered = ?, standing = ?, ending = ? WHERE seq = ? AND id = ?"
+_END = """UPDATE calls SET ended = ?, delivered = nullif(?, ''), standing = ?, ending = ?
+    WHERE seq = ? AND id = ?"""
 
 
 class SqliteLedger:
@@ -213,14 +216,25 @@ class SqliteLedger:
             self._gateway, self._generation = secrets.token_hex(8), self._database.generation
             with self._database.explaining():
                 self._life = self._database.locks.take(f"gateway:{self._gateway}")
-        facts = (self._gateway, *rows.facts_of(entry).values())
-        return self._generation, self._database.write(_INSERT, facts).lastrowid
+        facts = (
+            self._gateway,
+            entry.id,
+            entry.client or "",
+            entry.session or "",
+            entry.name,
+            rows.plain(entry.server),
+            rows.plain(entry.tool),
+            entry.digest or "",
+            time.time(),
+            bytearray(rows.encode_arguments(entry) or b""),
+        )
+        return self._generation, self._database.write(_INSERT, facts)
 
     def _write_ending(self, entry: Entry, ending: Ending, moment: float) -> None:
         whole, kept = rows.encode_ending(ending)
-        delivered = ending.failure.delivered if ending.failure else None
+        delivered = ending.failure.delivered if ending.failure else ""
         seq = self._row_of(entry) or self._insert(entry)[1]
-        self._database.write(_END, (moment, delivered, ending.standing, kept, seq, entry.id))
+        self._database.write(_END, (moment, delivered, ending.standing, bytearray(kept), seq, entry.id))
         if entry.key and ending.releases_key:
             self._database.write("DELETE FROM keys WHERE call = ?", (seq,))
         elif entry.key:

@@ -25,7 +25,7 @@ class TooDeep(Malformed):
 
 def decode(text: bytes, max_nesting: int) -> Any:
     try:
-        is_exact = _MAYBE_PAST_64_BITS not in text.translate(_DIGITS_TO_ZERO)
+        is_exact = text.translate(_DIGITS_TO_ZERO).find(_MAYBE_PAST_64_BITS) < 0  # `in` is slower.
         value = orjson.loads(text) if is_exact else _decode_slowly(text, max_nesting)
     except orjson.JSONDecodeError:
         value = _decode_slowly(text, max_nesting)

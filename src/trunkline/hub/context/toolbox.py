@@ -190,13 +190,10 @@ class Toolbox:
     def _limit(self, route: Route | None) -> int | None:
         """The nearest setting wins: the tool's, its server's, then the gateway's."""
         cuts, max_chars = self.hub.context.cuts_results, None
-        config = route.member.config if route else None
-        override = config.overrides.get(route.tool) if config and route else None
-        for setting in (config and config.results, override and override.results):
+        for setting in route.result_settings if route else ():
+            cuts = setting is not False
             if isinstance(setting, ResultsEntry):
-                cuts, max_chars = True, setting.max_chars or max_chars
-            elif isinstance(setting, bool):
-                cuts = setting
+                max_chars = setting.max_chars or max_chars
         is_on = (self._for_engine if cuts is None else cuts) and not self._is_aside
         return (max_chars or self.budget.result_chars) if is_on else None
 

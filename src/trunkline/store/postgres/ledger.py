@@ -202,7 +202,18 @@ class PostgresLedger:
         }
 
     def _values(self, entry: Entry, lease: str) -> Values:
-        return {**rows.facts_of(entry), **self._key_values(entry), "gateway": lease}
+        return {
+            **self._key_values(entry),
+            "id": entry.id,
+            "gateway": lease,
+            "client": entry.client,
+            "session": entry.session,
+            "name": entry.name,
+            "server": rows.plain(entry.server),
+            "tool": rows.plain(entry.tool),
+            "started": time.time(),
+            "arguments": rows.encode_arguments(entry),
+        }
 
 
 def _recorded(row: Any) -> Recorded:

@@ -16,6 +16,7 @@ from trunkline.config.model import ConfigError
 from trunkline.http_settings import http_settings
 from trunkline_mcp.front.guard import Guard
 from trunkline_mcp.front.http_app import PATH, HttpApp
+from trunkline_mcp.front.paired_writes import PairingProtocol
 
 # Longer than clients keep an idle connection. Closing one as they reuse it leaves them in doubt.
 _KEEP_ALIVE_SEC = 620
@@ -31,7 +32,9 @@ async def serve(gateway: Gateway) -> None:
     guard = Guard(gateway.options.http or "", os.environ, lambda: gateway.config)
     with _listen(guard) as listener:
         app = HttpApp(gateway, guard)
-        settings = http_settings(app, interface="asgi3", http="httptools", timeout_keep_alive=_KEEP_ALIVE_SEC)
+        settings = http_settings(
+            app, interface="asgi3", http=PairingProtocol, timeout_keep_alive=_KEEP_ALIVE_SEC
+        )
         server = _Server(settings)
         serving = asyncio.create_task(server.serve([listener]))
         host = f"[{guard.host}]" if ":" in guard.host else guard.host

@@ -20,8 +20,8 @@ def check_mirrors(given: Mapping[str, str], method: str, params: Json, roster: R
     route = roster.usable.get(name or "") if method == "tools/call" else None
     if route and isinstance(arguments := params.get("arguments"), dict):
         schema = route.definition["inputSchema"]
-        if not headers.header_flaw(schema):
-            for header, value in headers.param_headers(schema, arguments).items():
+        if (mirrored := headers.param_headers(schema, arguments)) and not headers.header_flaw(schema):
+            for header, value in mirrored.items():
                 _require(given, header, headers.decode_value(value))
 
 

@@ -136,7 +136,7 @@ async def _disconnected(receive: Receive) -> None:
 
 
 def _modern_status(answer: bytes) -> int:
-    if b'"error":{"code":-32' not in answer[:1024]:
+    if answer.find(b'"error":{"code":-32', 0, 1024) < 0:
         return 200
     return _MODERN_STATUSES.get(json.loads(answer).get("error", {}).get("code"), 200)
 

@@ -7,12 +7,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from trunkline.config.entries import BrokenServer, ServerConfig, ServerEntry, outer_hub
+from trunkline.events.keys import HUB_KEY
 from trunkline.events.parts import RunStatus
 from trunkline.events.record import Record, describe
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, Request, RpcError
 
-HUB_KEY = "trunkline/hub"
-"""Marks the server that is the hub of a gateway in front of the agent."""
 LOGIN_NEEDED = -32000
 NOT_FOUND = -32002
 STOP_REASONS: dict[RunStatus, str] = {

@@ -7,6 +7,7 @@ from typing import Any, assert_never
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
+from trunkline.events.keys import HUB_KEY
 from trunkline.events.parts import ALLOW_ONCE, InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
@@ -18,7 +19,6 @@ from trunkline_openseek import wire
 from trunkline_openseek.archive import OpenseekArchive
 from trunkline_openseek.auto_goal import AutoGoal
 from trunkline_openseek.calls import HUB_PREFIX, HUB_SERVER, Calls
-from trunkline_openseek.keys import HUB_KEY
 from trunkline_openseek.log_file import log_path
 from trunkline_openseek.options import KEY_VARIABLES, Settings
 from trunkline_openseek.session_log import SessionLog, session_root

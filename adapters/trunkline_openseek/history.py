@@ -107,7 +107,7 @@ class _History:
 
 
 def _text(content: object) -> str:
-    return text if isinstance(text := wire.text_of(content), str) else ""
+    return text if isinstance(text := wire.joined_parts(content), str) else ""
 
 
 def _goal_line(notice: str) -> wire.GoalLine | None:

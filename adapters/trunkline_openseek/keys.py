@@ -6,8 +6,6 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
-from trunkline.events.keys import EVENT_KEY as EVENT_KEY
-from trunkline.events.keys import HUB_KEY as HUB_KEY
 from trunkline.events.record import Json, Record
 
 CARD_KEY = "trunkline/card"

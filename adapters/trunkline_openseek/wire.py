@@ -12,16 +12,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_snake
 
 from trunkline.events.failure import FAILURE_KEY
+from trunkline.events.keys import EVENT_KEY
 from trunkline.events.record import Json
 from trunkline.events.roster import ROSTER_KEY
-from trunkline_openseek.keys import CARD_KEY, EVENT_KEY
+from trunkline_openseek.keys import CARD_KEY
 
 
 def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def text_of(content: object) -> object:
+def joined_parts(content: object) -> object:
     """Generation C may send a list of parts where the others send text."""
     if isinstance(content, list) and content and all(isinstance(part, dict) for part in content):
         return "".join(text for part in content if isinstance(text := part.get("text"), str))
@@ -31,7 +32,7 @@ def text_of(content: object) -> object:
 Int = Annotated[int, Field(ge=-(2**31), lt=2**31), BeforeValidator(_whole)]
 MaybeText = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
 MaybeJson = Annotated[Json | None, BeforeValidator(lambda value: value if isinstance(value, dict) else None)]
-Content = Annotated[str, BeforeValidator(text_of)]
+Content = Annotated[str, BeforeValidator(joined_parts)]
 
 
 class Line(BaseModel):

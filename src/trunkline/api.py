@@ -19,7 +19,7 @@ from trunkline.events.record import Json
 from trunkline.hub import awaiting
 from trunkline.hub import hub as hubs
 from trunkline.hub.connection import Asker
-from trunkline.hub.pool import FolderAsRoot, Offer
+from trunkline.hub.pool import Offer
 from trunkline.sessions import cards
 from trunkline.sessions import session as sessions
 from trunkline.sessions.engine import EngineError
@@ -138,8 +138,7 @@ class Gateway:
 
     async def open_hub(self, cwd: _Path = ".") -> Hub:
         """Waits up to 15 s for the servers to start."""
-        folder = _folder(cwd)
-        hub = self._gateway.open_hub(new_id("hub"), Offer(folder, FolderAsRoot(folder)))
+        hub = self._gateway.open_hub(new_id("hub"), Offer.rooted_at(_folder(cwd)))
         await awaiting.wait_for_servers(hub)
         return Hub(hub)
 

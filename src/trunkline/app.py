@@ -300,12 +300,12 @@ class Gateway:
         self, books: Books, project: Path, editors_servers: dict[str, ServerEntry], offer: Offer | None
     ) -> Hub:
         from trunkline.hub.hubs import ForEngine
-        from trunkline.hub.pool import FolderAsRoot, Offer
+        from trunkline.hub.pool import Offer
         from trunkline.sessions import forms
         from trunkline.sessions.waiting import WAIT_CALL
 
         room = _LONGEST_NAME_THAT_MODELS_TAKE - len(self.engine.adapter.tool_prefix)
-        offer = offer or Offer(project, FolderAsRoot(project), forms.CAPABILITIES)
+        offer = offer or Offer.rooted_at(project, forms.CAPABILITIES)
         return self._hubs.open(
             f"hub:{books.session}", offer, ForEngine(books, editors_servers, room, (WAIT_CALL,))
         )

@@ -20,7 +20,7 @@ from trunkline.hub.call import Call
 from trunkline.hub.connection import Asker
 from trunkline.hub.hub import Hub
 from trunkline.hub.outcome import NOT_FOUND, Outcome
-from trunkline.hub.pool import FolderAsRoot, Offer
+from trunkline.hub.pool import Offer
 from trunkline.sessions import cards
 from trunkline.sessions.ids import new_id
 from trunkline.text import inert, one_line
@@ -60,7 +60,7 @@ def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any])
 
 
 async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
-    hub = gateway.open_hub("hub:tools", Offer(Path.cwd(), FolderAsRoot(Path.cwd())))
+    hub = gateway.open_hub("hub:tools", Offer.rooted_at(Path.cwd()))
     await awaiting.wait_for_servers(hub, until_it_has)
     return hub
 

@@ -19,7 +19,7 @@ from trunkline.wire.limits import Limits
 
 
 @dataclass(frozen=True)
-class FolderAsRoot:
+class _FolderAsRoot:
     folder: Path
 
     def list(self, respond: Respond) -> None:
@@ -36,6 +36,11 @@ class Offer:
     client: str | None = None
     """Its name in the config's `clients`."""
 
+    @classmethod
+    def rooted_at(cls, project: Path, capabilities: Json | None = None) -> "Offer":
+        """For a client that cannot be asked for its roots."""
+        return cls(project, _FolderAsRoot(project), capabilities or {})
+
 
 def remote_of(name: str, config: ServerConfig, limits: Limits) -> Remote | None:
     if not config.url or (config.command and config.type in (None, "stdio")):
@@ -49,16 +54,16 @@ class ServerPool:
     def __init__(self, group: TaskGroup, connect: Connect, limits: Limits) -> None:
         self._group = group
         self._connect = connect
-        self._limits = limits
+        self.limits = limits
         self._running: set[Server] = set()
         self._shared: dict[Target, Server] = {}
 
     def target_for(self, name: str, config: ServerConfig, offer: Offer) -> Target:
-        address = remote_of(name, config, self._limits) or Launch(
+        address = remote_of(name, config, self.limits) or Launch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),
             cwd=offer.project / os.path.expanduser(config.cwd or "."),
-            limits=self._limits,
+            limits=self.limits,
         )
         capabilities = codec.encode(offer.capabilities, sort_keys=True)
         return Target(address, capabilities, offer.roots if config.roots else None)
@@ -76,7 +81,7 @@ class ServerPool:
 
     def adopt(self, config: ServerConfig, connection: Connection, watcher: Callable[[], None]) -> Server:
         """A server that needs no starting. Its `command` only says what it stands for."""
-        target = Target(Launch((config.command or "",), frozenset(), Path(), self._limits), b"{}", None)
+        target = Target(Launch((config.command or "",), frozenset(), Path(), self.limits), b"{}", None)
         server = self._start(Server(target, config, lambda *_: nullcontext(connection)))
         server.watchers.append(watcher)
         return server

@@ -15,7 +15,7 @@ from trunkline.cli.doctor.finding import Finding, from_message
 from trunkline.config.entries import BrokenServer, ExtensionServer, ServerConfig, ServerEntry
 from trunkline.events.record import Json
 from trunkline.hub.connection import Connect, Connection, Launch, ServerFault, Target
-from trunkline.hub.pool import FolderAsRoot, Offer, ServerPool
+from trunkline.hub.pool import Offer, ServerPool
 from trunkline.hub.server import Server
 from trunkline.wire.limits import Limits
 
@@ -53,7 +53,7 @@ async def check_server(name: str, entry: ServerEntry, limits: Limits, timeout: f
     began = anyio.current_time()
     async with anyio.create_task_group() as group:
         pool = ServerPool(group, connect_and_keep, limits)
-        target = pool.target_for(name, config, Offer(Path.cwd(), FolderAsRoot(Path.cwd())))
+        target = pool.target_for(name, config, Offer.rooted_at(Path.cwd()))
         server = pool.acquire(target, config, judge_first_start)
         await asyncio.wait([found])
         pool.stop_all()

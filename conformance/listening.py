@@ -26,9 +26,14 @@ async def listening(command, env):
                 server.terminate()
 
 
+def patient_config(world, servers):
+    """These clients list the tools once, and on a busy machine a real server is slow to start."""
+    return world.config({"mcpServers": servers, "limits": {"server_wait_sec": 60}})
+
+
 @asynccontextmanager
 async def http_gateway(world, servers):
     """Yields the URL of a gateway in front of these servers."""
-    command = [TRUNKLINE, "mcp", "--http", "0", *world.config({"mcpServers": servers})]
+    command = [TRUNKLINE, "mcp", "--http", "0", *patient_config(world, servers)]
     async with listening(command, world.env) as origin:
         yield f"{origin}/mcp"

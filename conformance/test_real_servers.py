@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from conformance.listening import http_gateway, listening
+from conformance.listening import http_gateway, listening, patient_config
 from conformance.real_clients import inspector, python_sdk, typescript_sdk
 from tests.support.world import TRUNKLINE
 
@@ -169,7 +169,7 @@ async def test_the_gateway_changes_only_names(world, real, client, front):
     # The inspector offers roots, and server-everything has one more tool for a client that does.
     servers = {"real": {**entry, "roots": client is inspector}}
     if front == "stdio":
-        gateway = {"command": TRUNKLINE, "args": ["mcp", *world.config({"mcpServers": servers})]}
+        gateway = {"command": TRUNKLINE, "args": ["mcp", *patient_config(world, servers)]}
         relayed = await client(world, gateway, renamed)
     else:
         async with http_gateway(world, servers) as url:

@@ -3,9 +3,10 @@
 import asyncio
 
 import psycopg
+import pytest
 
 from conformance.team import FAILURE, FILES, KEY, readiness, replicas
-from tests.support.mcp_clients import ASKABLE, MODERN
+from tests.support.mcp_clients import ASKABLE, MODERN, Refused
 from tests.support.postgres import PASSWORD, sql
 from tests.support.world import until
 from trunkline.store.schema import APPLICATION_ID
@@ -34,6 +35,37 @@ async def test_a_key_whose_commit_came_too_late_is_freed_and_a_slow_write_holds_
             await until(lambda: len(sql(url, WAITING)) == 2)  # The commit, and the ending behind it.
         assert not (await client.call("files__echo", {KEY: "k"})).get("isError")
     assert world.ran() == ["big", "echo"]
+
+
+async def test_a_locked_ledger_is_named_and_no_statement_is_left_waiting_for_it(world, postgres, serve):
+    url = postgres.new_database()
+    client = await (await serve("http", FILES, store=url)).connect(MODERN)
+    await client.call("files__echo")
+    await until(lambda: sql(url, "SELECT 1 FROM trunkline_calls WHERE standing = 'ok'"))
+    with psycopg.connect(url) as obstacle:
+        obstacle.execute("LOCK trunkline_calls")
+        done = world.cli("calls", *world.config({"store": url}, "reader.json"))
+        assert (done.returncode, "lock timeout" in done.stderr) == (1, True)
+        failure = (await client.call("files__echo"))["_meta"][FAILURE]
+        assert (failure["kind"], "statement timeout" in failure["detail"]) == ("store_unavailable", True)
+    assert world.ran() == ["echo"]
+
+
+async def test_a_tool_that_is_removed_while_its_call_is_being_recorded_does_not_run(world, postgres, serve):
+    url = postgres.new_database()
+    client = await (gateway := await serve("http", FILES, store=url)).connect(MODERN)
+    await readiness(gateway, "ok")
+    await client.watch()
+    with psycopg.connect(url) as obstacle:
+        obstacle.execute("LOCK trunkline_calls")
+        call = asyncio.ensure_future(client.call("files__echo"))
+        await until(lambda: sql(url, WAITING))
+        rules = [{"tool": "files__echo", "action": "deny"}]
+        world.config({"mcpServers": FILES, "limits": {"drain_sec": 0}, "store": url, "rules": rules})
+        await until(lambda: client.heard("tools/list_changed"))
+    with pytest.raises(Refused, match="files__echo"):
+        await call
+    assert world.ran() == []
 
 
 async def test_replicas_that_were_cut_off_together_do_not_give_each_other_up(world, postgres):

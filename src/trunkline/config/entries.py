@@ -117,6 +117,7 @@ class LimitsEntry(Settings):
     max_nesting: Annotated[int, Field(ge=10, le=240)] | None = None
     max_queued_prompts: PositiveInt | None = None
     max_sessions: PositiveInt | None = None
+    server_wait_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
     drain_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
     session_idle_sec: Seconds | None = None
 

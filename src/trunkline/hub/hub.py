@@ -22,7 +22,7 @@ from trunkline.hub.verdict import Reach
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SEC = 5
+_RELIST_WAIT_SEC = 5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Hub:
     async def replan(self, plan: Plan) -> None:
         """New servers start beside the old ones, and take over together, so that clients get one delta."""
         members, old = self._members_for(plan), {it.name: it.server for it in self._configured()}
-        with anyio.move_on_after(_PATIENCE_SEC):
+        with anyio.move_on_after(self._pool.limits.server_wait_sec):
             for member in members:
                 if member.server is not old.get(member.name):
                     await member.server.started.wait()
@@ -104,8 +104,8 @@ class Hub:
         ]
 
     async def take_baseline(self) -> None:
-        """Give starting servers a few seconds. What arrives later is a delta."""
-        with anyio.move_on_after(_PATIENCE_SEC):
+        """Give starting servers some time. What arrives later is a delta."""
+        with anyio.move_on_after(self._pool.limits.server_wait_sec):
             for member in self.members:
                 await member.server.started.wait()
         await self.catch_up()
@@ -117,7 +117,7 @@ class Hub:
 
     async def catch_up(self) -> None:
         """Wait briefly for changes that servers have announced, and whose lists are still being read."""
-        with anyio.move_on_after(_PATIENCE_SEC):
+        with anyio.move_on_after(_RELIST_WAIT_SEC):
             for member in self.members:
                 await member.server.relisted.wait()
 

@@ -1,4 +1,4 @@
-"""How much a peer may send."""
+"""How much a peer may send, and how long it is waited for."""
 
 from dataclasses import dataclass
 
@@ -9,5 +9,6 @@ class Limits:
     max_nesting: int = 200
     max_queued_prompts: int = 32
     max_sessions: int = 1024
+    server_wait_sec: float = 5
     drain_sec: float = 10
     session_idle_sec: float = 3600

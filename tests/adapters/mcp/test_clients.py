@@ -7,7 +7,7 @@ import json
 import httpx2
 import pytest
 
-from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, Refused, asking_server
+from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, Refused, asking_server, said
 from tests.support.world import server, until
 from trunkline.config.files import merge_file
 from trunkline.config.model import Config, ConfigError
@@ -102,6 +102,24 @@ def test_a_mistake_in_a_client_is_fatal(tmp_path, clients, cause):
         merge_file(Config(), path)
 
 
+def is_draining(gateway):
+    return httpx2.get(gateway.url.replace("/mcp", "/readyz"), trust_env=False).status_code == 503
+
+
+async def test_sigterm_waits_for_a_call_whose_server_has_asked_the_user(serve):
+    gateway = await serve("http", {"a": asking_server("legacy")}, limits={"drain_sec": 600})
+    client = await gateway.connect(MODERN, ASKABLE)
+    call = {"name": "a__ask", "arguments": {"kind": "elicit"}}
+    parked = await client.once("tools/call", **call)
+    gateway.process.terminate()
+    await until(lambda: is_draining(gateway))
+    answer = client.answers["elicitation/create"]
+    responses, state = dict.fromkeys(parked["inputRequests"], answer), parked["requestState"]
+    result = await client.once("tools/call", **call, inputResponses=responses, requestState=state)
+    assert said(result) == {"result": answer}
+    assert await gateway.process.wait() == 0
+
+
 async def test_sigterm_refuses_new_calls_lets_some_finish_and_gives_the_rest_verdicts(
     world, serve, either_store
 ):
@@ -110,9 +128,7 @@ async def test_sigterm_refuses_new_calls_lets_some_finish_and_gives_the_rest_ver
     ends, hangs = (asyncio.ensure_future(client.call("files__hold", until=it)) for it in ("go", "never"))
     await until(lambda: len(world.ran()) == 2)
     gateway.process.terminate()
-    await until(
-        lambda: httpx2.get(gateway.url.replace("/mcp", "/readyz"), trust_env=False).status_code == 503
-    )
+    await until(lambda: is_draining(gateway))
     refused = (await client.call("files__echo"))["_meta"][FAILURE]
     assert (refused["kind"], refused["delivered"], refused["safeToRetry"]) == ("unavailable", "no", True)
     world.release()

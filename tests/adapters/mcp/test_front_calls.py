@@ -44,6 +44,24 @@ async def test_the_handshake_waits_for_no_server_and_a_late_ones_tools_are_a_del
     assert len(world.server_log("start")) == 1
 
 
+async def test_how_long_the_first_list_waits_for_servers_can_be_set(serve):
+    servers = {"a": asking_server("legacy", env={"SLOW": "2"})}
+    client = await (await serve("stdio", servers, limits={"server_wait_sec": 0})).connect(LEGACY)
+    assert (await client.request("tools/list"))["tools"] == []
+
+
+async def test_a_listen_that_the_gateway_ends_is_answered_and_cancelled(serve):
+    gateway = await serve("stdio", {})
+    client = await gateway.connect(MODERN)
+    await client.watch()
+    client.cancel(client.last_id)
+    ending = client.once("subscriptions/listen", notifications={"toolsListChanged": True})
+    await until(lambda: len(client.heard("subscriptions/acknowledged")) == 2)
+    gateway.process.stdin.close()
+    assert (await ending)["_meta"][PREFIX + "subscriptionId"] == client.last_id
+    assert [it["requestId"] for it in await until(lambda: client.heard("cancelled"))] == [client.last_id]
+
+
 async def test_a_servers_instructions_are_in_the_handshake_once_it_has_been_seen(serve):
     for expected in (None, "# Server a, whose tools begin with a__\n\nBe kind to a."):
         gateway = await serve("stdio", {"a": asking_server("legacy")})

@@ -12,7 +12,7 @@ from trunkline.hub.connection import Asker
 from trunkline.hub.gate import Gate
 from trunkline.hub.hub import Hub, Plan
 from trunkline.hub.naming import Naming
-from trunkline.hub.pool import FolderAsRoot, Offer, ServerPool
+from trunkline.hub.pool import Offer, ServerPool
 from trunkline.store.store import Store
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect
@@ -59,7 +59,7 @@ async def hubs(world, **limits):
             plan = Plan(
                 entries, [[Rule(**it) for it in file] for file in rules], Naming(64, ()), ContextSettings()
             )
-            gate, offer = Gate(store.grants, project, asks=True), Offer(project, FolderAsRoot(project))
+            gate, offer = Gate(store.grants, project, asks=True), Offer.rooted_at(project)
             opened.append(hub := Hub("test", plan, offer, pool, gate, Books(store.ledger)))
             await hub.take_baseline()
             return hub

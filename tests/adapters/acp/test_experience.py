@@ -117,13 +117,14 @@ async def test_a_goals_own_turns_belong_to_its_prompt_and_a_steer_joins_the_run(
     assert await editor.request("_session/steering", **steer) == {"outcome": "injected"}
     world.release()
     assert await answer == "end_turn"
-    assert [it["delivery"] for it in thread.events("human_input")] in (["applied"], ["blocked"])
 
     answer = thread.begin("/goal forever")
     await until(lambda: thread.text().count("More.") >= 3)
     assert not answer.done()
     thread.cancel()
     assert await answer == "cancelled"
+    # Only now: the engine reports a steer that just missed its turn after that turn's end.
+    assert [it["delivery"] for it in thread.events("human_input")] in (["applied"], ["blocked"])
     assert "goal" in [it["cause"] for it in thread.events("run_start")]
     assert "forever" in await thread.prompt("/goal")
     await thread.prompt("/goal clear")

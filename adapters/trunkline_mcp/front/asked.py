@@ -43,6 +43,11 @@ class Asked:
     def is_modern(self) -> bool:
         return self.revision == protocol.MODERN
 
+    @property
+    def is_on_stdio(self) -> bool:
+        """And not in a batch."""
+        return isinstance(self.request.peer.writer, LineWriter)
+
     def text(self, key: str) -> str:
         if not isinstance(value := self.params.get(key), str):
             raise rpc.RpcError(rpc.INVALID_PARAMS, f'{self.method} needs a string "{key}"')
@@ -78,4 +83,4 @@ class Asked:
         """Whether to answer. A cancelled request is answered only to end an HTTP response or a batch."""
         self.stop = nothing_to_stop
         was_open = self._open.pop(self.request, None) is not None
-        return was_open and not (self.is_cancelled and isinstance(self.request.peer.writer, LineWriter))
+        return was_open and not (self.is_cancelled and self.is_on_stdio)

@@ -15,7 +15,6 @@ from trunkline.hub.library import LISTS, Library
 from trunkline.hub.roster import Member
 from trunkline.hub.server import Server
 from trunkline.wire import rpc
-from trunkline.wire.pipes import LineWriter
 from trunkline_mcp import protocol
 from trunkline_mcp.front import eras, instructions
 from trunkline_mcp.front.asked import Asked
@@ -219,8 +218,7 @@ class Service:
         def stop(reason: str) -> None:
             all_feeds.remove(feed)
             asked.reply({"_meta": {protocol.SUBSCRIPTION_KEY: feed.listen_id}})
-            # On HTTP, the end of its stream says this.
-            if isinstance(feed.peer.writer, LineWriter) and not asked.is_cancelled:
+            if asked.is_on_stdio and not asked.is_cancelled:  # On HTTP, the end of its stream says this.
                 feed.send("notifications/cancelled", {"requestId": feed.listen_id, "reason": reason})
 
         asked.stop = stop

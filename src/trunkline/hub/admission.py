@@ -17,9 +17,6 @@ class Admission:
         self._per_minute = per_minute
         self._asking: set[asyncio.Task[None]] = set()
 
-    def could_refuse(self, client: str | None) -> bool:
-        return self.is_draining or client is not None
-
     def ask(self, client: str | None, then: Callable[[Refusal | None], None]) -> None:
         if self.is_draining:
             then(("unavailable", "this gateway is closing. Send the call again, to reach another"))

@@ -79,9 +79,8 @@ class Booking:
         self._ask(self._books.ledger.recall, go_on, instead)
 
     def write_ahead(self, go_on: _GoOn, instead: _Instead) -> None:
-        admission, client = self._books.admission, self._entry.client
-        if admission and admission.could_refuse(client) and self._earlier_rounds is not Reach.HEARD:
-            admission.ask(client, partial(self._hear_admission, go_on, instead))
+        if (admission := self._books.admission) and self._earlier_rounds is not Reach.HEARD:
+            admission.ask(self._entry.client, partial(self._hear_admission, go_on, instead))
         else:
             self._ask(self._books.ledger.begin, go_on, instead)
 

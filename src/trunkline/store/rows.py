@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 from trunkline.events.failure import Failure, GateOutcome
@@ -25,7 +24,6 @@ class Damaged(Exception):
     pass
 
 
-@lru_cache
 def plain(text: str) -> str:
     """PostgreSQL takes no NUL either."""
     return storable(text).replace("\0", "\\x00")

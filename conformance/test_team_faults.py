@@ -115,6 +115,29 @@ async def test_a_question_that_another_replica_took_leaves_no_refusal_behind(wor
     assert (world.ran(), sql(url, "SELECT standing FROM trunkline_calls")) == (["echo"], [("ok",)])
 
 
+async def test_request_state_waits_for_the_shared_key_and_outlives_its_absence(world, postgres):
+    def answer(who, asked):
+        responses = dict.fromkeys(asked["inputRequests"], who.answers["elicitation/create"])
+        state = {"inputResponses": responses, "requestState": asked["requestState"]}
+        return who.once("tools/call", name="files__echo", **state)
+
+    def ask(who):
+        return who.once("tools/call", name="files__echo")
+
+    url, rules = postgres.new_database(), [{"tool": "*", "action": "ask"}]
+    with psycopg.connect(url, autocommit=True) as migration:
+        migration.execute(f"SELECT pg_advisory_lock({APPLICATION_ID})")
+        async with replicas(world, url, FILES, count=2, rules=rules) as gateways:
+            first, second = [await it.connect(MODERN, ASKABLE) for it in gateways]
+            early = await ask(first)
+            with pytest.raises(Refused, match=r"cannot be checked.*lock timeout"):
+                await answer(second, early)
+            migration.execute(f"SELECT pg_advisory_unlock({APPLICATION_ID})")
+            await asyncio.gather(*(readiness(it, "ok") for it in gateways))
+            assert not (await answer(first, early)).get("isError")
+    assert world.ran() == ["echo"]
+
+
 async def test_an_engine_is_not_given_the_stores_password(world, postgres, serve):
     world.env["DB_PASSWORD"] = PASSWORD
     store = postgres.new_database().replace(PASSWORD, "${DB_PASSWORD}")

@@ -71,6 +71,8 @@ class Relays:
 
     async def open(self, asked: Asked) -> Round | None:
         """None if the request is seen to already, as the next round of a parked call."""
+        if asked.is_modern:
+            await self._seals.get_ready()
         if opened := first_round(asked):
             return opened
         params = asked.forwarded()

@@ -31,6 +31,7 @@ class Service:
     def __init__(self, toolbox: Toolbox, seals: Seals) -> None:
         hub = self.hub = toolbox.hub
         self._toolbox = toolbox
+        self._seals = seals
         self.standing: Feed | None = None
         """A legacy client's one feed."""
         self._library = Library(hub)
@@ -115,7 +116,7 @@ class Service:
 
     def _is_plain_call(self, asked: Asked) -> bool:
         level = asked.asker.log_level
-        if self._feeds is None or (level and self._feeds.servers_below(level)):
+        if self._feeds is None or not self._seals.is_ready or (level and self._feeds.servers_below(level)):
             return False
         return _tool_name(asked) in self.hub.roster.routes
 

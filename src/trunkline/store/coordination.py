@@ -8,7 +8,11 @@ from typing import Protocol
 
 class Coordination(Protocol):
     @property
-    def signing_key(self) -> bytes: ...
+    def signing_key(self) -> bytes | None:
+        """None until the store that holds it has been reached."""
+
+    async def join(self) -> None:
+        """Wait until there is a signing key. Raises StoreError."""
 
     async def spend(self, signature: str, lifetime_sec: float) -> bool:
         """Whether this is the first use of something signed. Raises StoreError."""
@@ -22,6 +26,9 @@ class Alone:
         self.signing_key = secrets.token_bytes(32)
         self._spent: OrderedDict[str, float] = OrderedDict()
         self._paid_until: dict[str, float] = {}
+
+    async def join(self) -> None:
+        pass
 
     async def spend(self, signature: str, lifetime_sec: float) -> bool:
         now = time.time()

@@ -77,7 +77,7 @@ class Store:
                 '"store" names PostgreSQL. Install Trunkline with the extra [postgres].'
             ) from None
         database = connections.Connections(url)
-        self.ledger = ledger.PostgresLedger(database, self._retention.key_hours * 3600)
-        self.coordination = shared.Replicas(database)
+        self.ledger = calls = ledger.PostgresLedger(database, self._retention.key_hours * 3600)
+        self.coordination = shared.Replicas(database, calls.until_ready)
         self._prune_shared = partial(shared.prune, database, self._retention)
         return shared.PostgresResults(database)

@@ -75,6 +75,11 @@ class PostgresLedger:
         self._start_heartbeat()
         return self._lease.is_valid and not self._connections.outage
 
+    async def until_ready(self) -> None:
+        """Raises StoreError."""
+        self._start_heartbeat()
+        await self._lease.require()
+
     def calls(self, query: Query) -> Iterator[Recorded]:
         if self._heartbeat is None:  # There may be no gateway left to do it.
             self._connections.run_now(REAP)

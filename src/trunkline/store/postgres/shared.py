@@ -1,8 +1,8 @@
 """What replicas share besides the ledger: results, the use of signed state, and clients' rates."""
 
 import asyncio
-import secrets
 import time
+from collections.abc import Awaitable, Callable
 
 from trunkline.config.model import Retention
 from trunkline.store.errors import StoreError
@@ -58,13 +58,17 @@ class PostgresResults:
 
 
 class Replicas:
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, until_connected: Callable[[], Awaitable[None]]) -> None:
         self._connections = connections
-        self._until_connected = secrets.token_bytes(32)
+        self._until_connected = until_connected
 
     @property
-    def signing_key(self) -> bytes:
-        return self._connections.signing_key or self._until_connected
+    def signing_key(self) -> bytes | None:
+        return self._connections.signing_key
+
+    async def join(self) -> None:
+        if self.signing_key is None:
+            await self._until_connected()
 
     async def spend(self, signature: str, lifetime_sec: float) -> bool:
         return bool(await self._connections.run(_SPEND, {"signature": signature, "lifetime": lifetime_sec}))

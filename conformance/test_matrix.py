@@ -1,6 +1,7 @@
 """Every front on every engine, through real processes, and docs/boundaries.md held against them."""
 
 import asyncio
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -99,8 +100,14 @@ async def interrupted(world, front, prompt, interrupt):
 
 
 def kill_engine(front):
-    children = psutil.Process(front.process.pid).children()
-    (engine,) = [it for it in children if it.name() != "sh" and SERVER not in it.cmdline()]
+    def is_engine(child):
+        """The server that is down keeps starting, so a child may be dead, or still a copy of the gateway."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            words = child.cmdline()
+            return words and words != gateway.cmdline() and not {SERVER, "trunkline-watcher"} & set(words)
+
+    gateway = psutil.Process(front.process.pid)
+    (engine,) = filter(is_engine, gateway.children())
     engine.kill()
 
 

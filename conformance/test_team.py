@@ -153,7 +153,7 @@ async def test_a_kill_a_pause_and_a_database_crash_under_load(world):
                 ("store_unavailable", it) for it in ("no", "unknown")
             ]
             await asyncio.to_thread(postgres.start)
-            await readiness(steady, "ok")
+            await asyncio.gather(readiness(steady, "ok"), readiness(paused, "ok"))
             await more_calls()
             is_over.set()
             await asyncio.gather(*workers)

@@ -12,9 +12,12 @@ class Repeats:
         self._ended_runs: deque[str] = deque(maxlen=_REMEMBERED_RUNS)
         self._ended_calls: set[str] = set()
 
+    def has_ended(self, run_id: str | None) -> bool:
+        return run_id in self._ended_runs
+
     def is_repeat(self, event: ev.Event) -> bool:
         """To be asked of every event, in order."""
-        if event.run_id in self._ended_runs:
+        if self.has_ended(event.run_id):
             return True
         match event:
             case ev.ToolStart():

@@ -133,6 +133,9 @@ class SymphonyEngine(LineEngine):
             case _:
                 assert_never(command)
 
+    def fragment_in(self, message: Any) -> str | None:
+        return wire.own_text_in(message) if self._in_run else None
+
     def receive(self, message: Any) -> None:
         match frame := wire.read(message):
             case wire.TrunklineHook():

@@ -263,6 +263,15 @@ class Other(Model):
     data: Any
 
 
+def own_text_in(message: Any) -> str | None:
+    """If it is a delta of the main agent, and not a subagent's."""
+    is_delta = isinstance(message, dict) and message.get("event") == "text_delta"
+    if not (is_delta and message.get("type") == "event" and isinstance(body := message.get("payload"), dict)):
+        return None
+    is_own = body.get("parent_id") is None and body.get("parent_call_id") is None
+    return text if is_own and isinstance(text := body.get("delta"), str) else None
+
+
 def read(message: object) -> Frame | AnyPayload | Other:
     match message:
         case {"type": "event", "event": str(name), "payload": body}:

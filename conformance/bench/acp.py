@@ -1,6 +1,7 @@
 """The section `acp`: launch and text beside an empty SDK agent, and a whole run beside `symphony acp`."""
 
 import json
+import shlex
 import time
 from functools import partial
 from statistics import median
@@ -14,6 +15,7 @@ from tests.support.world import BIN, TRUNKLINE, builtin
 
 SDK, CONFIGURED = "SDK agent", "Trunkline, with the config"
 SYMPHONY, THROUGH_US = "symphony acp", "Symphony through Trunkline"
+FROM = {f"Trunkline, {kind} engine": kind for kind in ("symphony", "acp", "events")}
 DELTAS, RUNS = 20_000, 7
 
 
@@ -22,6 +24,9 @@ def measure(plan):
         deltas = plan.sized(DELTAS)
         ours = [TRUNKLINE, "acp", *world.simulator({"flood": [{"text": "word ", "repeat": deltas}]})]
         flooders = {SDK: program("sdk_agent", deltas), OURS: ours, CONFIGURED: [*ours, *config(world)]}
+        for name, kind in FROM.items():
+            engine = shlex.join(program("flooding_engine", kind, deltas))
+            flooders[name] = [TRUNKLINE, "acp", "--engine", kind, "--engine-command", engine]
         turns = {name: partial(_flood, command, world, deltas) for name, command in flooders.items()}
         symphonies = {
             SYMPHONY: [str(BIN / "symphony"), "acp"],
@@ -34,7 +39,7 @@ def measure(plan):
 def report(rounds):
     targets = [
         *((ours, SDK, "launch_ms", at_most(0.33)) for ours in (OURS, CONFIGURED)),
-        *((ours, SDK, "deltas_a_second", at_least(5)) for ours in (OURS, CONFIGURED)),
+        *((ours, SDK, "deltas_a_second", at_least(5)) for ours in (OURS, CONFIGURED, *FROM)),
         (THROUGH_US, SYMPHONY, "run_ms", at_most(1.1)),
     ]
     return [figure_table(rounds), target_table(rounds, targets)]

@@ -9,6 +9,7 @@ from trunkline.events.laws import check_laws
 from trunkline.events.parts import EngineInfo, Leg, Manifest
 from trunkline.events.union import WiringManifest
 from trunkline.sessions import recovery
+from trunkline.sessions.bursts import parted
 from trunkline.sessions.endpoint import Endpoint
 from trunkline.sessions.engine import EngineContext
 from trunkline.wire.limits import Limits
@@ -44,7 +45,7 @@ class Driver:
             folder=world.root,
             endpoint=Endpoint(sys.executable, ["-IS", SERVER]),
             limits=Limits(),
-            emit=lambda event: self.events.append(event.to_wire()),
+            emit=lambda event: self.events.extend(it.to_wire() for it in parted(event)),
             claim_hub_call=lambda tool: False,
             instructions=SimpleNamespace(text=str, are_in_system_prompt=lambda: None),
             is_hub_tool=lambda tool: tool == "echo",

@@ -25,7 +25,7 @@ class Calls:
         self._claim_hub_call = claim_hub_call
         self._is_gateway = is_gateway
         self._ended: set[str] = set()
-        self._undescribed: list[Call] = []
+        self.undescribed: list[Call] = []
 
     def hear(self, report: CallReport, *, announces: bool) -> list[ev.Event] | None:
         """None if it is about no call that is open or could be."""
@@ -52,17 +52,17 @@ class Calls:
         call = Call(report, None if self._is_gateway else hub_tool(report), self.workspace, self._lent)
         self.open[call.id] = call
         if not (call.hub_tool or call.is_described):
-            self._undescribed.append(call)
+            self.undescribed.append(call)
         return call
 
     def show_undescribed(self) -> list[ev.Event]:
-        calls, self._undescribed = self._undescribed, []
+        calls, self.undescribed = self.undescribed, []
         return [event for call in calls for event in call.start({})]
 
     def run_ended(self) -> list[ev.Event]:
         """The starts that were held back, so that the session can say that those calls were cut off."""
         held = [it for call in self.open.values() if not self._was_the_hubs(call) for it in call.start({})]
-        for table in (self.open, self._ended, self._undescribed):
+        for table in (self.open, self._ended, self.undescribed):
             table.clear()
         return held
 

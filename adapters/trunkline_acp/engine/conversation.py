@@ -112,6 +112,10 @@ class Conversation:
     def show_held_calls(self) -> None:
         self._emit(self._translator.calls.run_ended())
 
+    def more_text_in(self, params: Json) -> str | None:
+        update, is_of_run = params.get("update"), self._is_in_run and params.get("sessionId") == self.id
+        return self._translator.more_text_in(update) if is_of_run and isinstance(update, dict) else None
+
     def on_request(self, request: rpc.Request) -> None:
         if request.method not in (PERMISSION, ELICITATION):
             self._borrower.forward(request)

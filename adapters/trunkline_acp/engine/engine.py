@@ -126,6 +126,12 @@ class AcpEngine(LineEngine):
         if self._conversation:
             self._conversation.end_step()
 
+    def fragment_in(self, message: Any) -> str | None:
+        is_update = isinstance(message, dict) and message.get("method") == "session/update"
+        if not (self._conversation and is_update and "id" not in message):
+            return None
+        return self._conversation.more_text_in(it) if isinstance(it := message.get("params"), dict) else None
+
     def receive(self, message: Any) -> None:
         self._peer.route(message, b"")
 

@@ -41,6 +41,13 @@ class Translator:
                 return events
         return [unknown(kind, update)]
 
+    def more_text_in(self, update: Json) -> str | None:
+        """If it goes on with the message, so that `translate` would give a delta and change nothing."""
+        if update.get("sessionUpdate") != "agent_message_chunk" or "content" not in update:
+            return None
+        goes_on = self._has_spoken and update.get("messageId") == self._message_id
+        return in_words(update["content"]) if goes_on and not self.calls.undescribed else None
+
     def end_step(self) -> list[ev.Event]:
         """ACP marks no steps. One has surely ended when the model has spoken and a call begins."""
         has_spoken, self._has_spoken = self._has_spoken, False

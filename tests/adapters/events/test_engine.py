@@ -155,3 +155,26 @@ def test_the_shell_script_in_the_docs_is_an_engine(world):
     script = re.search(r"```sh\n(while .*?)```", SCHEMA.with_name("events.md").read_text(), re.DOTALL)[1]
     done = world.cli("run", "--engine", "events", "--engine-command", shlex.join(["sh", "-c", script]), "hi")
     assert (done.stdout, done.returncode) == ("Hello.\n", 0)
+
+
+async def test_deltas_that_come_in_one_write_keep_their_bounds_their_fields_and_their_run(world, converse):
+    def delta(text, **more):
+        return {"type": "text_delta", "delta": text, **more}
+
+    lines = [
+        delta("a"),
+        delta("b", runId="new"),
+        delta("x", runId="old"),
+        delta("c", mood="glad"),
+        delta("d"),
+    ]
+    script = {
+        "first": [{"raw": [STALE], "silent": True}],
+        "go": [{"raw": ["\n".join(map(json.dumps, lines))]}],
+    }
+    client = await converse(*world.events_engine(script))
+    await client.prompt("first")
+    await client.prompt("go")
+    deltas = [(it["delta"], it.get("mood")) for it in client.events("text_delta")]
+    assert deltas == [("a", None), ("b", None), ("c", "glad"), ("d", None)]
+    assert [it["data"] for it in client.events("engine_event")] == [lines[2]]

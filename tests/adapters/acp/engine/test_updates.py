@@ -1,5 +1,7 @@
 """What an agent says, as events."""
 
+import json
+
 import pytest
 
 from tests.adapters.acp.engine.agents import agent, ask, call, can, change, driver, only, sent, text, update
@@ -206,3 +208,17 @@ async def test_an_agent_that_asks_without_reading_is_stopped(world, launch):
     editor = await launch(*agent(world, {"go": [{"deaf": "_" + "x" * 100}]}))
     with pytest.raises(Failed, match="closed its pipes"):
         await (await editor.open()).prompt("go")
+
+
+async def test_chunks_that_come_in_one_write_keep_their_bounds_their_messages_and_their_place(world, launch):
+    def line(step, session="agents-own-id"):
+        return json.dumps({"method": "session/update", "params": {"sessionId": session, **step}})
+
+    a, b, c = (chunk(it, messageId="1") for it in "abc")
+    bare, other = call("t", "bash"), chunk("d", messageId="2")
+    lines = [*map(line, (a, b, bare, c, a)), line(b, "another"), *map(line, (other, other))]
+    thread = await (await launch(*agent(world, {"go": [{"raw": "\n".join(lines)}]}))).open()
+    await thread.prompt("go")
+    shown = [it["content"]["text"] for it in thread.updates("agent_message_chunk")]
+    assert shown == [*"abca", "\n\nd", "d"]
+    assert each(thread.events(), "text_end", "content") == ["ab", "ca", "dd"]

@@ -1,9 +1,14 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.support")
 pytest_plugins = ["tests.support.fixtures"]
+
+# A shell ignores Ctrl-C in a background job, and the gateways under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")

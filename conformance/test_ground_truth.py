@@ -44,6 +44,6 @@ async def test_no_verdict_is_wrong_and_no_call_runs_twice_while_the_server_dies_
             assert result["content"][0]["text"] == str(number)
         tally[verdict] += 1
         tally["resends"] += len(meta.get("trunkline/resent", ()))
-    print(dict(tally), "deaths:", (world.project / "starts").read_text())
+    print(dict(tally), "starts:", (world.project / "starts").stat().st_size)
     proofs = ("no", "resends") if sys.platform == "linux" else ()
     assert all(tally[kind] for kind in ("answered", "yes", "unknown", *proofs)), tally

@@ -109,7 +109,7 @@ class Gateway:
             yield from map(int, (self.folder / name / "ran.log").read_bytes().split())
 
     def server_starts(self):
-        return sum(int((self.folder / name / "starts").read_text()) + 1 for name in SERVERS)
+        return sum((self.folder / name / "starts").stat().st_size for name in SERVERS)
 
     def _flush(self):
         self._process.stdin.write(b"".join(self._unsent))

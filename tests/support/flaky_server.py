@@ -9,11 +9,10 @@ import random
 import select
 import signal
 import sys
-from pathlib import Path
 
-starts = Path("starts")
-life = int(starts.read_text()) + 1 if starts.exists() else 0
-starts.write_text(str(life))
+with open("starts", "ab", buffering=0) as starts:  # A byte for each, since two may start together.
+    starts.write(b".")
+    life = starts.tell() - 1
 chance = random.Random(f"{sys.argv[1]}:{life}")
 death_odds, change_odds = map(float, sys.argv[2:] or (0.002, 0))
 spare_tools = []

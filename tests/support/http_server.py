@@ -22,9 +22,9 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 folder = Path(sys.argv[1])
-starts = folder / "starts"
-life = int(starts.read_text()) + 1 if starts.exists() else 0
-starts.write_text(str(life))
+with open(folder / "starts", "ab", buffering=0) as starts:  # A byte for each, since two may start together.
+    starts.write(b".")
+    life = starts.tell() - 1
 chance = random.Random(f"{sys.argv[3]}:{life}") if sys.argv[3:] else None
 requests_log, runs_log = (
     os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND) for name in ("requests.log", "ran.log")

@@ -111,6 +111,6 @@ async def test_no_verdict_is_wrong_and_no_call_runs_twice_while_the_server_fails
         assert is_true[said], (n, outcome)
         tally[said] += 1
         tally.update(f"resent after {failure.kind}" for failure in outcome.resent)
-    print(dict(tally), "deaths:", (server.folder / "starts").read_text())
+    print(dict(tally), "starts:", (server.folder / "starts").stat().st_size)
     assert all(tally[said] for said in is_true), tally
     assert all(tally[f"resent after {kind}"] for kind in ("rate_limited", "connection_closed")), tally

@@ -92,6 +92,9 @@ def test_every_part_of_a_tool_is_searched(find, wanted):
         ("熊", "寻找大熊猫"),
         ("giraffe", "A girafe."),
         ("girafef", "A giraffe."),
+        ("火车站", "查询车站"),
+        ("~/zoo/notes.md", "Reads a file."),
+        ("看https://zoo.example/a?b=1", "Takes a URL."),
         ("hippo", "A hippopotamus."),
         ("sea horse", "A seahorse."),
         ("seahorse", "A sea horse."),
@@ -104,6 +107,24 @@ def test_other_wordings_find_a_tool(find, query, description):
 def test_own_words_beat_synonyms_and_names_beat_prose(find):
     assert find("erase", tool("a", "Delete."), tool("b", "Erase.")) == ["box__b", "box__a"]
     assert find("zebra", tool("a_horse", "Zebra."), tool("b_zebra", "Horse."))[0] == "box__b_zebra"
+
+
+@pytest.mark.parametrize(
+    ("query", "first"), [("zebra.md", "box__b"), ("zebra.com", "box__a"), ("Zebra.js", "box__a")]
+)
+def test_the_words_of_a_file_name_count_less_than_its_being_a_file(find, query, first):
+    assert find(query, tool("a", "Zebra."), tool("b", "File."))[0] == first
+
+
+def test_a_tool_gains_from_what_its_server_is_about(find):
+    tools = [
+        tool("add", server="a"),
+        tool("add", server="b"),
+        tool("x", "Zebra.", "b"),
+        tool("y", server="a"),
+    ]
+    found = find("add a zebra", *tools)
+    assert found.index("b__add") < found.index("a__add")
 
 
 def test_an_exact_name_comes_first(find):

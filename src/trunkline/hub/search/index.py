@@ -3,7 +3,7 @@
 import heapq
 import math
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from trunkline.hub.search.fields import Fields, fields_of
 from trunkline.hub.search.query import Idea, QueryReader
 from trunkline.hub.search.spelling import Vocabulary
 from trunkline.hub.search.tables import Tables
+
+_SIBLINGS = 0.5
+"""The share that a tool gets of its server's mean match. A server's tools seldom each repeat its subject."""
 
 
 class ToolIndex:
@@ -41,6 +44,7 @@ class ToolIndex:
 
 class _Entry(NamedTuple):
     name: str
+    server: str
     fingerprint: str
     fields: Fields
 
@@ -53,6 +57,7 @@ class _OpenIndex:
         self._digest: str | None = None
         self._entries: dict[int, _Entry] = {}
         self._rows = count()
+        self._server_sizes: Counter[str] = Counter()
         self._routes_called: dict[str, list[Route]] = {}
 
     def follow(self, roster: Roster) -> None:
@@ -74,9 +79,10 @@ class _OpenIndex:
             if name not in kept:
                 row = next(self._rows)
                 added[row] = fields = fields_of(route)
-                self._entries[row] = _Entry(name, route.fingerprint, fields)
+                self._entries[row] = _Entry(name, route.member.name, route.fingerprint, fields)
                 self._vocabulary.add(fields.words())
         self._tables.change(stale, added)
+        self._server_sizes = Counter(entry.server for entry in self._entries.values())
         self._digest = roster.digest
 
     def search(self, query: str, limit: int) -> list[str]:
@@ -94,8 +100,8 @@ class _OpenIndex:
         ]
 
     def _ranked(self, query: str, limit: int) -> list[str]:
-        totals: defaultdict[int, float] = defaultdict(float)
-        breadths: defaultdict[int, float] = defaultdict(float)
+        totals: dict[int, float] = defaultdict(float)
+        breadths: dict[int, float] = defaultdict(float)
         for idea in self._reader.ideas(query):
             strengths = self._strengths(idea)
             # Rarity belongs to the idea: an unusual word for "get" tells no more than "get" does.
@@ -103,12 +109,20 @@ class _OpenIndex:
             for row, strength in strengths.items():
                 totals[row] += rarity * strength
                 breadths[row] += strength
+        totals, breadths = self._with_siblings(totals), self._with_siblings(breadths)
         # Meeting most of a query beats meeting one rare word of it. Breadth adds strengths and not
         # matches, or a tool that mentions everything once would win.
         order = (
             (-total * math.sqrt(breadths[row]), self._entries[row].name) for row, total in totals.items()
         )
         return [name for _, name in heapq.nsmallest(limit, order)]
+
+    def _with_siblings(self, scores: dict[int, float]) -> dict[int, float]:
+        bonuses: dict[str, float] = defaultdict(float)
+        for row, score in scores.items():
+            server = self._entries[row].server
+            bonuses[server] += _SIBLINGS * score / (self._server_sizes[server] + 1)
+        return {row: score + bonuses[self._entries[row].server] for row, score in scores.items()}
 
     def _strengths(self, idea: Idea) -> dict[int, float]:
         """Only a tool's best match counts, so a pile of synonyms earns no more than one."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from trunkline.hub.search.examples import with_kinds_for_examples
 from trunkline.hub.search.spelling import Vocabulary
 from trunkline.hub.search.thesaurus import Stem, read_thesaurus
 from trunkline.hub.search.words import STOP_WORDS, is_unspaced, runs_of, words_of
@@ -19,6 +20,8 @@ _SYNONYM = 0.65
 _TRANSLATION = 0.9
 _RESPELLING = 0.6
 _COMPLETION = 0.5
+_OTHER_CUT = 0.5
+_EXAMPLE = 0.4
 
 Idea = dict[str, float]
 """Wordings of one thing that was asked for, each with the share of its score that counts.
@@ -34,13 +37,26 @@ class QueryReader:
         self._thesaurus = read_thesaurus(stem)
 
     def ideas(self, query: str) -> list[Idea]:
-        runs = runs_of(query[:_QUERY_CHARS])
+        query, examples = with_kinds_for_examples(query[:_QUERY_CHARS])
+        ideas = self._ideas_in(query)
+        ideas += [
+            {wording: share * _EXAMPLE for wording, share in idea.items()}
+            for idea in self._ideas_in(" ".join(examples))
+            if idea not in ideas
+        ]
+        return ideas[:_IDEAS]
+
+    def _ideas_in(self, text: str) -> list[Idea]:
+        runs = runs_of(text)
         runs += [run.replace(_INFIX, "") for run in runs if _INFIX in run[1:-1]]
         words = (word for run in runs for word in (self._cut(run) if is_unspaced(run) else words_of(run)))
         phrases = [word for word in dict.fromkeys(words) if word not in STOP_WORDS]
         phrases += dict.fromkeys(_neighbours(runs))
-        ideas = map(self._idea, phrases, self._stem(phrases))
-        return list(islice(filter(None, ideas), _IDEAS))
+        ideas = list(islice(filter(None, map(self._idea, phrases, self._stem(phrases))), _IDEAS))
+        # A cut can go through a word: 火车站 holds 车站 as well as 火车.
+        pairs = dict.fromkeys(pair for run in runs if is_unspaced(run) for pair in words_of(run))
+        taken = STOP_WORDS.union(*ideas)
+        return ideas + [{pair: _OTHER_CUT} for pair in pairs if pair not in taken]
 
     def _idea(self, phrase: str, stem: str) -> Idea:
         idea = {

@@ -13,5 +13,8 @@ class Lender:
         self.capabilities: Json = {"fs": files, "terminal": abilities.runs_commands}
         self._peer = peer
 
-    def request(self, method: str, params: Json, on_reply: Callable[[rpc.Reply], None]) -> None:
-        self._peer.request(method, params, on_reply)
+    def request(self, method: str, params: Json, on_reply: Callable[[rpc.Reply], None]) -> rpc.Sent:
+        return self._peer.request(method, params, on_reply)
+
+    def cancel(self, sent: rpc.Sent) -> None:
+        self._peer.notify("$/cancel_request", {"requestId": sent.id})

@@ -18,6 +18,7 @@ _PARAMS = {
     "fs/read_text_file": "ReadTextFileRequest",
     "terminal/create": "CreateTerminalRequest",
     "terminal/release": "ReleaseTerminalRequest",
+    "terminal/wait_for_exit": "WaitForTerminalExitRequest",
     "$/cancel_request": "CancelRequestNotification",
 }
 _RESULTS = {

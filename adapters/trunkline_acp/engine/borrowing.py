@@ -19,6 +19,7 @@ class Borrower:
         """Those that the agent has made and not released."""
         self._editor = editor
         self._session = {"sessionId": session_id}
+        self._cancellable: dict[rpc.RequestId, rpc.Sent] = {}
         self._has_ended = False
 
     def forward(self, request: rpc.Request) -> None:
@@ -27,9 +28,14 @@ class Borrower:
             raise rpc.no_such_method(request)
         if request.method == "terminal/release":
             self.terminals.discard(str(request.params.get("terminalId")))
-        self._editor.request(
+        self._cancellable[request.id] = self._editor.request(
             request.method, request.params | self._session, lambda it: self._pass(request, it)
         )
+
+    def cancel(self, request_id: object) -> None:
+        sent = self._cancellable.pop(request_id, None) if isinstance(request_id, rpc.RequestId) else None
+        if self._editor and sent:
+            self._editor.cancel(sent)
 
     def end(self) -> None:
         """Release the terminals of an agent that is gone, or their commands would run on."""
@@ -39,6 +45,7 @@ class Borrower:
             self._editor.request("terminal/release", params, lambda reply: None)
 
     def _pass(self, request: rpc.Request, reply: rpc.Reply) -> None:
+        self._cancellable.pop(request.id, None)
         match reply:
             case rpc.Result({"terminalId": str(terminal_id)}) if request.method == "terminal/create":
                 self.terminals.add(terminal_id)

@@ -128,6 +128,7 @@ class Conversation:
         update = params.get("update")
         if method == "$/cancel_request":
             self._emit(self._asks.withdraw(params.get("requestId")))
+            self._borrower.cancel(params.get("requestId"))
         elif method != "session/update" or not isinstance(update, dict):
             self._emit([unknown(method, params)])
         elif self.id is not None and params.get("sessionId") != self.id:

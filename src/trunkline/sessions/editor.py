@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from trunkline.events.record import Json
-from trunkline.wire.rpc import Reply
+from trunkline.wire.rpc import Reply, Sent
 
 
 class Editor(Protocol):
@@ -12,5 +12,8 @@ class Editor(Protocol):
     def capabilities(self) -> Json:
         """The `fs` and `terminal` keys of its ACP `clientCapabilities`."""
 
-    def request(self, method: str, params: Json, on_reply: Callable[[Reply], None]) -> None:
+    def request(self, method: str, params: Json, on_reply: Callable[[Reply], None]) -> Sent:
         """An `fs/*` or `terminal/*` request. `params` has the gateway's own `sessionId`."""
+
+    def cancel(self, sent: Sent) -> None:
+        """The request is still answered."""

@@ -54,6 +54,19 @@ async def test_a_form_is_filled_in_declined_or_withdrawn(world):
     ]
 
 
+async def test_a_borrowed_request_that_the_agent_cancels_is_cancelled_at_the_editor_once(world, launch):
+    wait = {"request": "terminal/wait_for_exit", "params": {"terminalId": "t"}, "wait": False}
+    cancels = [{"method": "$/cancel_request", "params": {"requestId": it}} for it in (1, 1, [], 7)]
+    steps = [wait, wait, *({"raw": json.dumps(it)} for it in cancels)]
+    editor = await launch(*agent(world, {"go": steps}), capabilities={"terminal": True})
+    await (await editor.open()).prompt("go")
+    _, second = [it["id"] for it in editor.messages if it.get("method") == wait["request"]]
+    cancelled = [it["params"] for it in editor.messages if it.get("method") == "$/cancel_request"]
+    assert cancelled == [{"requestId": second}]
+    editor.send(id=second, error=(error := {"code": -32800, "message": "Cancelled"}))
+    assert await until(lambda: sent(world, None)) == [error]
+
+
 async def test_the_editor_lends_what_it_has_and_gets_back_a_dead_agents_terminal(world, launch):
     steps = [
         {"request": "fs/read_text_file", "params": {"path": "/a"}},

@@ -79,6 +79,24 @@ async def test_any_replica_serves_any_request(world, postgres):
         assert sorted(statuses) == [200, 404, 404]
 
 
+async def test_permission_to_repeat_a_later_round_is_taken_only_by_the_replica_that_asked(world, postgres):
+    call = {"name": "a__ask", "arguments": {"kind": "elicit"}}
+
+    def answer(who, asked):
+        responses = {key: who.answers[it["method"]] for key, it in asked["inputRequests"].items()}
+        return who.once("tools/call", **call, inputResponses=responses, requestState=asked["requestState"])
+
+    servers, rules = {"a": asking_server("modern")}, [{"tool": "*", "action": "ask"}]
+    async with replicas(world, postgres.new_database(), servers, count=2, rules=rules) as gateways:
+        a, b = [await it.connect(MODERN, ASKABLE) for it in gateways]
+        question = await answer(b, await a.once("tools/call", **call))
+        assert "Ada" in json.dumps(said(await answer(a, question)))
+        bounced = await answer(b, await answer(a, question))
+        assert (bounced["inputRequests"], len(world.ran())) == ({}, 2)
+        assert "Ada" in json.dumps(said(await answer(a, bounced)))
+    assert len(world.ran()) == 3
+
+
 async def test_a_kill_a_pause_and_a_database_crash_under_load(world):
     chance, numbers, told = random.Random(8), count(), {}
     http = httpx2.AsyncClient(trust_env=False, timeout=2)

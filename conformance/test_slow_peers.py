@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 
+import psutil
 import pytest
 
 from conformance import floods
@@ -11,7 +12,7 @@ from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import PROMPT, STEER, perform
 from conformance.memory import MIB, growing_at_most
 from tests.support.editor import Failed
-from tests.support.mcp_clients import LEGACY, MODERN, PREFIX
+from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, PREFIX, asking_server, said
 from tests.support.world import ALLOW_ALL, server, until
 from trunkline_symphony.engine import SymphonyEngine
 
@@ -182,3 +183,20 @@ async def test_calls_for_a_server_that_does_not_read_are_refused_past_its_limit(
     assert (await client.call("other__echo", a=1))["structuredContent"] == {"a": 1}
     world.release()
     assert [it["content"][0]["text"] for it in await asyncio.gather(*calls[:32])] == ["x"] * 32
+
+
+async def test_news_of_roots_does_not_pile_up_for_a_server_that_does_not_read(serve):
+    gateway = await serve("stdio", {"a": asking_server("legacy", roots=True)})
+    client, changes = await gateway.connect(LEGACY, ASKABLE), 5000
+    stopped = psutil.Process(said(await client.call("a__seen"))["pid"])
+    stopped.suspend()
+    try:
+        for _ in range(changes):
+            client.send(method="notifications/roots/list_changed")
+            await client.request("ping")
+    finally:
+        stopped.resume()
+    heard = said(await client.call("a__seen"))["roots_changed"]
+    assert heard < changes / 2  # What a pipe holds, and one more.
+    client.send(method="notifications/roots/list_changed")
+    assert said(await client.call("a__seen"))["roots_changed"] == heard + 1

@@ -156,4 +156,4 @@ for line in sys.stdin:
         listens.pop(message["params"]["requestId"], None)
         seen["cancels"] = seen.get("cancels", 0) + 1
     elif message["method"] == "notifications/roots/list_changed":
-        seen["roots_changed"] = True
+        seen["roots_changed"] = seen.get("roots_changed", 0) + 1

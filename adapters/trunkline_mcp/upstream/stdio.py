@@ -11,6 +11,7 @@ from trunkline.events.record import Json
 from trunkline.hub.connection import Launch, ServerFault, Setback
 from trunkline.hub.verdict import Reach
 from trunkline.wire import rpc
+from trunkline.wire.pipes import Outgoing
 from trunkline.wire.process import Child, SpawnError, within
 from trunkline_mcp.upstream.transport import Exchange, Listener, Question
 
@@ -62,6 +63,7 @@ class StdioTransport:
         self._listener = listener
         self._last_garbage = ""
         self._asked_while_full = 0
+        self._last_news: dict[str, Outgoing] = {}
         self.pending: dict[_Pending, None] = {}
         try:
             self.child: Child = Child(
@@ -87,7 +89,11 @@ class StdioTransport:
         return _Pending(self, method, params, exchange)
 
     def notify(self, method: str, params: Json) -> None:
-        self.peer.notify(method, params)
+        """One without params is not queued twice, or they would pile up for a server that does not read."""
+        if params:
+            self.peer.notify(method, params)
+        elif (earlier := self._last_news.get(method)) is None or earlier.text_end is not None:
+            self._last_news[method] = self.peer.notify(method, params)
 
     async def greeted(self, revision: str) -> None:
         self.peer.takes_batches = revision == "2025-03-26"

@@ -106,14 +106,14 @@ class Peer:
         branch.__dict__ = self.__dict__ | {"writer": writer}
         return branch
 
-    def send(self, message: dict[str, Any]) -> None:
-        self.writer.write(codec.encode(message))
+    def send(self, message: dict[str, Any]) -> Outgoing:
+        return self.writer.write(codec.encode(message))
 
     def send_error(self, request_id: RequestId | None, error: RpcError) -> None:
         self.send({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
 
-    def notify(self, method: str, params: dict[str, Any]) -> None:
-        self.send({"jsonrpc": "2.0", "method": method, "params": params})
+    def notify(self, method: str, params: dict[str, Any]) -> Outgoing:
+        return self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
     def notify_each(self, method: str, shared: dict[str, Any], key: str, values: list[Any]) -> None:
         """One notification for each value of the parameter `key`, with the envelope encoded only once."""

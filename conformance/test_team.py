@@ -17,6 +17,9 @@ from tests.support.postgres import PASSWORD, Postgres, sql
 from tests.support.world import server, until
 from trunkline.store.postgres.schema import MIGRATIONS
 
+OPEN_AND_LAPSING = """SELECT 1 FROM trunkline_calls WHERE standing IS NULL AND gateway NOT IN
+    (SELECT id FROM trunkline_gateways WHERE alive_until > now() + interval '5 s')"""
+
 
 def ledger(world, url, *filters):
     return world.listed("calls", *filters, *world.config({"store": url}, "reader.json"))
@@ -161,6 +164,7 @@ async def test_a_kill_a_pause_and_a_database_crash_under_load(world):
                 paused.process.send_signal(signal.SIGCONT)
             world.release()
             await more_calls()
+            await until(lambda: not sql(url, OPEN_AND_LAPSING))  # Nobody is given up just after a restart.
 
             await asyncio.to_thread(postgres.stop)
             await readiness(steady, "store_unavailable")

@@ -116,6 +116,13 @@ def test_the_words_of_a_file_name_count_less_than_its_being_a_file(find, query, 
     assert find(query, tool("a", "Zebra."), tool("b", "File."))[0] == first
 
 
+@pytest.mark.parametrize("query", ["call users.info", "/users_info"])
+def test_a_tools_name_is_not_taken_for_a_file_name(find, query):
+    assert (
+        find(query, tool("users_info"), tool("get_file_info", "A file or directory."))[0] == "box__users_info"
+    )
+
+
 def test_a_tool_gains_from_what_its_server_is_about(find):
     tools = [
         tool("add", server="a"),

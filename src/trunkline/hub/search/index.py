@@ -12,6 +12,7 @@ from trunkline.hub.search.fields import Fields, fields_of
 from trunkline.hub.search.query import Idea, QueryReader
 from trunkline.hub.search.spelling import Vocabulary
 from trunkline.hub.search.tables import Tables
+from trunkline.hub.search.words import squashed
 
 _SIBLINGS = 0.5
 """The share that a tool gets of its server's mean match. A server's tools seldom each repeat its subject."""
@@ -57,6 +58,7 @@ class _OpenIndex:
         self._digest: str | None = None
         self._entries: dict[int, _Entry] = {}
         self._rows = count()
+        self._squashed_names: set[str] = set()
         self._server_sizes: Counter[str] = Counter()
         self._routes_called: dict[str, list[Route]] = {}
 
@@ -83,6 +85,7 @@ class _OpenIndex:
                 self._vocabulary.add(fields.words())
         self._tables.change(stale, added)
         self._server_sizes = Counter(entry.server for entry in self._entries.values())
+        self._squashed_names = set(map(squashed, self._routes_called))
         self._digest = roster.digest
 
     def search(self, query: str, limit: int) -> list[str]:
@@ -102,7 +105,7 @@ class _OpenIndex:
     def _ranked(self, query: str, limit: int) -> list[str]:
         totals: dict[int, float] = defaultdict(float)
         breadths: dict[int, float] = defaultdict(float)
-        for idea in self._reader.ideas(query):
+        for idea in self._reader.ideas(query, self._squashed_names):
             strengths = self._strengths(idea)
             # Rarity belongs to the idea: an unusual word for "get" tells no more than "get" does.
             rarity = math.log((len(self._entries) + 1) / (len(strengths) + 0.5))

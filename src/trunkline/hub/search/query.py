@@ -1,6 +1,6 @@
 """Turns a query into ideas: what each of its words may stand for in a tool's definition."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from trunkline.hub.search.examples import with_kinds_for_examples
@@ -36,8 +36,8 @@ class QueryReader:
         self._vocabulary = vocabulary
         self._thesaurus = read_thesaurus(stem)
 
-    def ideas(self, query: str) -> list[Idea]:
-        query, examples = with_kinds_for_examples(query[:_QUERY_CHARS])
+    def ideas(self, query: str, tool_names: Container[str]) -> list[Idea]:
+        query, examples = with_kinds_for_examples(query[:_QUERY_CHARS], tool_names)
         ideas = self._ideas_in(query)
         ideas += [
             {wording: share * _EXAMPLE for wording, share in idea.items()}

@@ -26,6 +26,11 @@ def runs_of(text: str) -> list[str]:
     return _RUN.findall(unicodedata.normalize("NFKC", text))
 
 
+def squashed(name: str) -> str:
+    """The same for every way to case and punctuate it."""
+    return "".join(runs_of(name)).lower()
+
+
 def words_of(text: str) -> list[str]:
     """Chinese has no spaces, so each pair of neighbouring characters counts as a word."""
     words = []

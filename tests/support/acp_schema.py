@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from acp import schema
-from jsonschema import Draft202012Validator
+from jsonschema_rs import Draft202012Validator
 from pydantic import TypeAdapter
 
 _OFFICIAL = (
@@ -67,5 +67,6 @@ def _sdk_model(definition):
 
 @cache
 def _official_validator(definition):
+    """Compiled, since some tests check 20,000 messages and would spend most of their time here."""
     definitions = json.loads(_OFFICIAL.read_text())["$defs"]
     return Draft202012Validator({"$defs": definitions, "$ref": f"#/$defs/{definition}"})

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS := $(patsubst %/package.json,%/node_modules/.installed,$(wildcard conformance/peers/packages/*/package.json))
 
-.PHONY: demo test lint conformance fuzz bench soak
+.PHONY: demo test lint conformance peers fuzz bench soak
 
 demo: .venv/product
 	$(BIN)/trunkline demo
@@ -16,17 +17,26 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 # The official MCP suite, outside clients and servers, and the slower tests. Needs Node 22 or later,
-# Chromium, PostgreSQL and nginx.
-conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed
+# Chromium, PostgreSQL, PgBouncer, nginx, tinyproxy, microsocks and nss_wrapper.
+conformance: .venv/dev conformance/node_modules/.installed conformance/.venv/installed peers
 	$(BIN)/pytest -q -n 3 --dist worksteal --timeout 400 -m full conformance tests
 
-# Five minutes for each of the eight harnesses. Findings and corpora are kept in .fuzz/.
+# The real MCP hosts and ACP agents, 2 GB in all. Each has a folder, so that they install side by side.
+peers:
+	@$(MAKE) -s -j $(PEERS)
+
+conformance/peers/packages/%/node_modules/.installed: conformance/peers/packages/%/package.json
+	cd $(<D) && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	touch $@
+
+# Five minutes for each of the nine harnesses. Findings and corpora are kept in .fuzz/.
 fuzz: .venv/dev
 	$(BIN)/pip install -q -c constraints.txt -e '.[fuzz]'
 	$(BIN)/python -m conformance.fuzz
 
 # Needs Linux, Node 22 or later and PostgreSQL. ARGS go to the harness: make bench ARGS="stdio --rounds 3".
-bench: .venv/dev conformance/bench/node_modules/.installed \
+bench: .venv/dev conformance/bench/node_modules/.installed conformance/node_modules/.installed \
+		conformance/.venv/installed conformance/peers/packages/servers/node_modules/.installed \
 		conformance/bench/.venv/fastmcp/installed conformance/bench/.venv/mcp-proxy/installed
 	$(BIN)/python -m conformance.bench $(ARGS)
 

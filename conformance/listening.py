@@ -13,13 +13,15 @@ async def listening(command, env):
     """Yields the server's origin, once it is known to listen on loopback and nowhere else."""
     with psutil.Popen(command, env=env, stdin=subprocess.DEVNULL) as server:
 
-        def addresses():
+        def only_address():
+            """A gateway also listens on a second port for a moment, to see if it can tell who connects."""
             assert server.poll() is None
-            return [it.laddr for it in server.net_connections() if it.status == psutil.CONN_LISTEN]
+            addresses = {it.laddr for it in server.net_connections() if it.status == psutil.CONN_LISTEN}
+            assert {host for host, _ in addresses} <= {"127.0.0.1"}
+            return len(addresses) == 1 and addresses.pop()
 
         try:
-            [(host, port)] = await until(addresses)
-            assert host == "127.0.0.1"
+            host, port = await until(only_address)
             yield f"http://{host}:{port}"
         finally:
             if server.poll() is None:

@@ -11,6 +11,8 @@ import sys
 import tempfile
 from itertools import count
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import urlopen
 
 from tests.support.oauth_server import BROWSER
 
@@ -89,10 +91,22 @@ def use_everything(config):
                 client.request("prompts/get", name=prompt["name"])
 
 
+def issuer_of(url):
+    """An operator knows it. The suite tells it only through the mock."""
+    with urlopen(urljoin(url, "/.well-known/oauth-protected-resource/mcp")) as metadata:
+        return json.load(metadata)["authorization_servers"][0]
+
+
 def main(url, home):
     oauth = {key: CONTEXT[key] for key in ("client_id", "client_secret") if key in CONTEXT}
     if SCENARIO == "auth/basic-cimd":  # The mock expects this name, and never fetches it.
         oauth["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
+    if SCENARIO.startswith("auth/client-credentials"):
+        oauth |= {"grant_type": "client_credentials", "issuer": issuer_of(url)}
+        oauth |= {
+            "private_key": CONTEXT.get("private_key_pem"),
+            "signing_algorithm": CONTEXT.get("signing_algorithm"),
+        }
     file = Path(home, "servers.json")
     file.write_text(json.dumps({"mcpServers": {"mock": {"url": url, "prefix": "", "oauth": oauth}}}))
     config = ["--config", str(file)]

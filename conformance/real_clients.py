@@ -53,7 +53,12 @@ async def python_sdk(world, entry, steps, mode):
         server = sse_client(entry["url"]) if entry["type"] == "sse" else entry["url"]
     outcomes = []
     async with mcp.Client(server, mode=mode, sampling_callback=sample, elicitation_callback=elicit) as client:
+
+        async def handshake():
+            return client.session.discover_result or client.session.initialize_result
+
         calls = {
+            "handshake": handshake,
             "tools/list": client.list_tools,
             "tools/call": lambda **params: client.call_tool(**params, progress_callback=note),
             "resources/list": client.list_resources,
@@ -77,8 +82,8 @@ def output_of(world, command, given=""):
     return json.loads(done.stdout)
 
 
-async def typescript_sdk(world, entry, steps):
-    job = {"entry": {**entry, "env": world.env}, "steps": steps, "answers": ANSWERS}
+async def typescript_sdk(world, entry, steps, revision=None):
+    job = {"revision": revision, "entry": {**entry, "env": world.env}, "steps": steps, "answers": ANSWERS}
     return output_of(world, ["node", HERE / "ts_client.mjs"], json.dumps(job))
 
 

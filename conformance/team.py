@@ -3,18 +3,16 @@
 import asyncio
 import contextlib
 import copy
-import os
-import shutil
-import socket
-import subprocess
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
 
+from conformance.nginx import nginx
 from tests.support.mcp_clients import Gateway
 from tests.support.postgres import free_port
-from tests.support.world import server, until
+from tests.support.world import server
 
 SETTINGS = Path(__file__).parents[1] / "docs/nginx.conf"
 FILES = {"files": server()}
@@ -46,32 +44,17 @@ async def replicas(world, url, servers, *flags, count=3, **settings):
 
 
 @contextlib.asynccontextmanager
-async def balancer(world, gateways):
+async def balancer(world, gateways, port=None):
     """Yields something to `connect` to, as to a gateway."""
-    assert shutil.which("nginx"), "Install nginx."
-    (folder := world.root / "nginx").mkdir()
-    port, settings = free_port(), SETTINGS.read_text()
+    port, settings = port or free_port(), SETTINGS.read_text()
     for number, real in enumerate([port, *(urlsplit(it.url).port for it in gateways)]):
         settings = settings.replace(f":{8800 + number};", f":{real};")
-    spools = "".join(
-        f"{it}_temp_path {folder};" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    user = "user root;" if os.geteuid() == 0 else ""
-    (folder / "nginx.conf").write_text(
-        f"daemon off; {user} pid {folder}/pid; events {{}} http {{ access_log off; {spools}\n{settings}\n}}"
-    )
-    with subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"]) as nginx:
+    settings = re.sub(r"server 127.0.0.1:880\d;", "", settings)  # There may be fewer than three.
+    async with nginx(world, settings, port):
         front = Gateway(world, None, None)
         front.url = f"http://127.0.0.1:{port}/mcp"
         try:
-            await until(lambda: _is_listening(port))
             yield front
         finally:
             for client in front.clients:
                 await client.close()
-            nginx.terminate()
-
-
-def _is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -24,7 +24,7 @@ def test_a_run_saves_its_rounds_draws_them_and_rewrites_only_its_own_tables(tmp_
     assert list(figures) == ["Floor", "Trunkline", "Trunkline, 2026-07-28"]
     assert set(figures) < {it.text for it in ElementTree.parse(chart).iter()}
     text = page.read_text()
-    assert text.count("| Trunkline ÷ Floor |") == 8
+    assert text.count("| Trunkline ÷ Floor |") == 7
     assert "stale" not in text and text.endswith(untouched)
     assert status == (MISSED in text)
 
@@ -34,6 +34,12 @@ def test_a_run_saves_its_rounds_draws_them_and_rewrites_only_its_own_tables(tmp_
     [
         (["acp", "--only", "trunkline"], "| Trunkline, with the config |"),
         (["scale", "--only", "calls"], "| Calls in flight, 1 and 10 |"),
+        (["remote", "--only", "floor,trunkline"], "| Trunkline ÷ Floor |"),
+        (["synced", "--only", "on stdio,an"], "| An engine's ÷ On stdio |"),
+        (["changes"], "| A server adds a tool |"),
+        (["checkpoints"], "| The first tool waits |"),
+        (["oidc"], "| OIDC token ÷ Static token |"),
+        (["launch", "--only", "floor,trunkline wrap"], "| Trunkline wrap --lazy ÷ Floor |"),
         (["search"], "| Plain FTS5 |"),
     ],
 )

@@ -7,13 +7,13 @@ from conformance.fuzz import rpc
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import FAILURE, PROMPT, perform
 from tests.support.driver import each
-from trunkline.config.servers import read_server
+from trunkline.config.servers.reading import read_server
 from trunkline.config.variables import Variables
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline_events.engine import EventsEngine
-from trunkline_mcp.upstream.bodies import read_events
-from trunkline_openseek.engine import OpenseekEngine
+from trunkline_mcp.upstream.http.bodies import read_events
+from trunkline_openseek.engine.engine import OpenseekEngine
 from trunkline_symphony.engine import SymphonyEngine
 
 OPENSEEK_IS_READY = {"event": "command_error", "error": "invalid content: 0"}
@@ -50,7 +50,9 @@ def test_an_event_that_is_relayed_between_runs_belongs_to_none():
     assert each(openseek(relayed("goal", state="active", runId="theirs")), "goal", "runId") == [None]
 
 
-@pytest.mark.parametrize(("ending", "ids"), [(b"\r", ["1"]), (b"\r\r", ["1", "2"]), (b"\r\n\r", ["1", "2"])])
+@pytest.mark.parametrize(
+    ("ending", "ids"), [(b"\r", ["1"]), (b"\r\xed", ["1"]), (b"\r\r", ["1", "2"]), (b"\r\n\r", ["1", "2"])]
+)
 async def test_an_event_that_is_cut_off_at_a_carriage_return_is_not_passed_on(ending, ids):
     stream, events = b"id: 1\r\n\r\nid: 2" + ending, []
     request, headers = httpx2.Request("GET", "http://127.0.0.1/"), {"content-type": "text/event-stream"}

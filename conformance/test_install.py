@@ -1,7 +1,8 @@
-"""A plain install, outside the checkout, runs the demo and carries Symphony's hook."""
+"""A plain install, outside the checkout, runs the demo, and carries Symphony's hook but no simulator."""
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,10 @@ def test_a_plain_install(world, model, source):
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "-o", world.root / "dist", CHECKOUT], check=True)
         [target] = (world.root / "dist").glob("*.whl")
+        with zipfile.ZipFile(target) as wheel:
+            shipped = wheel.namelist()
+        assert "trunkline/demo/engine.py" in shipped
+        assert [name for name in shipped if "simulator" in name] == []
     else:
         target = f"git+{CHECKOUT.as_uri()}"
     subprocess.run([sys.executable, "-m", "venv", world.root / "venv"], check=True)

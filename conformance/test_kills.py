@@ -47,7 +47,7 @@ async def test_nothing_is_lost_or_run_twice(world, launch, model, store, engine)
             thread = await editor.load(session_id, editors_server())
             assert all(whole_text(run) in thread.text() for run in finished)
             assert all(card["status"] in ("completed", "failed") for card in thread.cards())
-            check_laws(event.to_wire() for event in store.shelf.events(session_id))
+            check_laws(event.to_wire() for event in store.sessions.events(session_id))
             return editor, thread
         return editor, await editor.open(editors_server())
 

@@ -91,7 +91,7 @@ async def test_a_line_far_past_the_limit_takes_no_more_memory_than_one_at_it(ser
 
 @EACH_MESSAGE_LIMIT
 async def test_a_message_from_a_server(world, serve, fill, limit, name, memory):
-    gateway = await serve("stdio", {"s": floods.SERVER})
+    gateway = await serve("stdio", {"s": floods.SERVER | {"repeats": "allow"}})
     read_long_lines(gateway.process)
     client = await gateway.connect(LEGACY)
     await client.request("tools/list")

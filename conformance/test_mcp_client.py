@@ -1,4 +1,4 @@
-"""The official suite's scored client scenarios, with the gateway as the client of each mock server."""
+"""The official suite's client scenarios, with the gateway as the client of each mock server."""
 
 import re
 import shlex
@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 MODULES = ROOT / "conformance/node_modules"
 CLIENT = shlex.join([sys.executable, "-m", "conformance.mcp_client"])
 SCORED = {"2025-11-25": 18, "2026-07-28": 32}
+UNSCORED = [("2025-11-25", f"auth/client-credentials-{kind}") for kind in ("basic", "jwt")]
 # The suite lets the client fail in these, even by crashing, so the reason is checked here.
 REFUSALS = {
     "auth/scope-retry-limit": "to grant more access",
@@ -32,8 +33,8 @@ def scenarios():
         yield from ((revision, name) for name in names)
 
 
-@pytest.mark.parametrize(("revision", "scenario"), list(scenarios()))
-def test_a_scored_scenario_passes(world, revision, scenario):
+@pytest.mark.parametrize(("revision", "scenario"), [*scenarios(), *UNSCORED])
+def test_a_scenario_passes(world, revision, scenario):
     command = [MODULES / ".bin/conformance", "client", "--command", CLIENT, "--timeout", "90000"]
     command += ["--scenario", scenario, "--spec-version", revision, "--force"]
     done = subprocess.run(command, cwd=ROOT, env=world.env, capture_output=True, text=True)

@@ -16,9 +16,21 @@ SUITE = HERE / "node_modules/.bin/conformance"
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
 SCORED = {LEGACY: 30, MODERN: 37}
 UNSCORED_PASSES = {
-    # server-sse-polling has nothing to judge in a JSON reply, and the ten tasks-* need the tasks extension.
+    # server-sse-polling has nothing to judge in a JSON reply.
     LEGACY: {"json-schema-2020-12", "server-session-lifecycle"},
     MODERN: {"json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"},
+}
+# With a server that has tasks. Of the other two, tasks-status-notifications judges nothing yet, and
+# tasks-required-task-error wants a refusal where the gateway drives the task for its client.
+TASK_PASSES = {
+    "tasks-capability-negotiation",
+    "tasks-dispatch-and-envelope",
+    "tasks-lifecycle",
+    "tasks-mrtr-composition",
+    "tasks-mrtr-input",
+    "tasks-request-headers",
+    "tasks-request-state-removal",
+    "tasks-wire-fields",
 }
 ASKING = "input-required-result-"
 # From a modern client to a legacy server: each scenario, with just the checks that it misses.
@@ -68,7 +80,8 @@ async def run_suite(world, era, *flags):
 async def test_every_scored_scenario_passes(world, revision, era):
     missed, scored = await run_suite(world, era, "--requirements", revision), scored_scenarios(revision)
     assert {name: missed[name] for name in scored if missed[name]} == {}
-    assert {name for name in missed.keys() - scored if not missed[name]} == UNSCORED_PASSES[revision]
+    passes = UNSCORED_PASSES[revision] | (TASK_PASSES if revision == MODERN else set())
+    assert {name for name in missed.keys() - scored if not missed[name]} == passes
 
 
 async def test_what_cannot_cross_from_a_modern_client_to_a_legacy_server(world):

@@ -181,6 +181,11 @@ async def test_the_gateway_changes_only_names(world, real, client, front):
         [extra] = [tool for tool in tools if tool["name"] == "real__trigger-url-elicitation"]
         tools.remove(extra)
     is_modern = client is python_modern
+    for tool in direct[0]["result"]["tools"]:  # No client needs tasks, and 2026-07-28 has no such field.
+        if is_modern:
+            tool.pop("execution", None)
+        elif tool.get("execution") == {"taskSupport": "required"}:
+            tool["execution"] = {"taskSupport": "optional"}
     assert ("resultType" in relayed[0]["result"]) == is_modern
     envelope = MODERN_ENVELOPE if is_modern else ()
     for step, words, theirs, ours in zip(steps, expected, direct, relayed, strict=True):

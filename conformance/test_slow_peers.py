@@ -106,10 +106,10 @@ def test_steers_that_wait_for_symphony_to_start_its_run_count_as_unread():
     behind = []
     perform(
         SymphonyEngine,
-        json_lines(ready, PROMPT, STEER, started, {}),
+        json_lines({"type": "trunkline_gate"}, ready, PROMPT, STEER, started, {}),
         lambda line, it: behind.append(it.is_behind),
     )
-    assert behind == [False, True, False]
+    assert behind == [False, False, True, False]
 
 
 async def test_prompts_that_are_cancelled_behind_an_engine_that_does_not_read_count_as_waiting(

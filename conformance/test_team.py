@@ -15,7 +15,7 @@ from conformance.team import FAILURE, FILES, KEY, balancer, readiness, replicas
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, PREFIX, Refused, asking_server, said
 from tests.support.postgres import PASSWORD, Postgres, sql
 from tests.support.world import server, until
-from trunkline.store.postgres.schema import MIGRATIONS
+from trunkline.store.postgres.database import MIGRATIONS
 
 OPEN_AND_LAPSING = """SELECT 1 FROM trunkline_calls WHERE standing IS NULL AND gateway NOT IN
     (SELECT id FROM trunkline_gateways WHERE alive_until > now() + interval '5 s')"""
@@ -36,9 +36,9 @@ async def test_any_replica_serves_any_request(world, postgres):
         }
         assert (len(digests), sql(url, "SELECT version FROM trunkline_format")) == (1, [(len(MIGRATIONS),)])
 
-        client = await front.connect(MODERN, ASKABLE)
         calls = [
-            asyncio.ensure_future(client.call("files__hold", {KEY: "one"}, until="go")) for _ in range(50)
+            asyncio.ensure_future((a, b, c)[n % 3].call("files__hold", {KEY: "one"}, until="go"))
+            for n in range(50)
         ]
         await until(world.ran)
         world.release()
@@ -62,8 +62,12 @@ async def test_any_replica_serves_any_request(world, postgres):
         assert world.ran().count("peek") == 1
 
         question = {"kind": "elicit"}
-        for name in ("modern__ask", "legacy__ask"):  # nginx sends each round to the next replica.
-            assert "Ada" in json.dumps(said(await client.call(name, **question)))
+        for name in ("modern__ask", "legacy__ask"):  # Each round goes to the next replica.
+            asked = await a.once("tools/call", name=name, arguments=question)
+            for who in (b, c, a):
+                if asked.get("resultType") == "input_required":
+                    asked = await answer(who, name, asked, **question)
+            assert "Ada" in json.dumps(said(asked))
         asked = await a.once("tools/call", name="legacy__ask", arguments=question)
         while asked.get("resultType") == "input_required":
             asked = await answer(b, "legacy__ask", asked, **question)
@@ -110,6 +114,7 @@ async def test_a_kill_a_pause_and_a_database_crash_under_load(world):
         arguments = {"steps": 1, "pause": number % 7 / 100, "n": number}
         params = {"name": "files__progress", "arguments": arguments, "_meta": meta}
         headers = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "files__progress"}
+        headers["authorization"] = f"Bearer {chance.random()}"  # So that nginx picks any replica.
         try:
             response = await http.post(
                 url,

@@ -1,6 +1,7 @@
 """A PostgreSQL that is slow, locked or cut off, without being down."""
 
 import asyncio
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -9,7 +10,7 @@ from conformance.team import FAILURE, FILES, KEY, readiness, replicas
 from tests.support.mcp_clients import ASKABLE, MODERN, Refused
 from tests.support.postgres import PASSWORD, sql
 from tests.support.world import until
-from trunkline.store.schema import APPLICATION_ID
+from trunkline.store.sqlite.database import APPLICATION_ID
 
 SLOW_COMMIT = """
     CREATE FUNCTION stall() RETURNS trigger AS $$ BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END $$
@@ -63,8 +64,7 @@ async def test_a_tool_that_is_removed_while_its_call_is_being_recorded_does_not_
         rules = [{"tool": "files__echo", "action": "deny"}]
         world.config({"mcpServers": FILES, "limits": {"drain_sec": 0}, "store": url, "rules": rules})
         await until(lambda: client.heard("tools/list_changed"))
-    with pytest.raises(Refused, match="files__echo"):
-        await call
+    assert "denies" in (await call)["content"][0]["text"]
     assert world.ran() == []
 
 
@@ -115,7 +115,7 @@ async def test_a_question_that_another_replica_took_leaves_no_refusal_behind(wor
     assert (world.ran(), sql(url, "SELECT standing FROM trunkline_calls")) == (["echo"], [("ok",)])
 
 
-async def test_request_state_waits_for_the_shared_key_and_outlives_its_absence(world, postgres):
+async def test_request_state_waits_for_the_shared_key_and_outlives_its_absence(world, postgres, serve):
     def answer(who, asked):
         responses = dict.fromkeys(asked["inputRequests"], who.answers["elicitation/create"])
         state = {"inputResponses": responses, "requestState": asked["requestState"]}
@@ -125,16 +125,18 @@ async def test_request_state_waits_for_the_shared_key_and_outlives_its_absence(w
         return who.once("tools/call", name="files__echo")
 
     url, rules = postgres.new_database(), [{"tool": "*", "action": "ask"}]
+    early = await ask(await (await serve("http", FILES, store=url, rules=rules)).connect(MODERN, ASKABLE))
     with psycopg.connect(url, autocommit=True) as migration:
         migration.execute(f"SELECT pg_advisory_lock({APPLICATION_ID})")
-        async with replicas(world, url, FILES, count=2, rules=rules) as gateways:
-            first, second = [await it.connect(MODERN, ASKABLE) for it in gateways]
-            early = await ask(first)
+        async with replicas(world, url, FILES, count=1, rules=rules) as (gateway,):
+            second = await gateway.connect(MODERN, ASKABLE)
+            # Without the store, nobody can tell the user whether the call is a repeat.
+            assert (await ask(second))["_meta"][FAILURE]["kind"] == "store_unavailable"
             with pytest.raises(Refused, match=r"cannot be checked.*lock timeout"):
                 await answer(second, early)
             migration.execute(f"SELECT pg_advisory_unlock({APPLICATION_ID})")
-            await asyncio.gather(*(readiness(it, "ok") for it in gateways))
-            assert not (await answer(first, early)).get("isError")
+            await readiness(gateway, "ok")
+            assert not (await answer(second, early)).get("isError")
     assert world.ran() == ["echo"]
 
 
@@ -146,3 +148,13 @@ async def test_an_engine_is_not_given_the_stores_password(world, postgres, serve
     await client.call("agent", prompt="Go.")
     seen = (world.project / "env.txt").read_text()
     assert ("PATH=" in seen, PASSWORD in seen) == (True, False)
+
+
+async def test_a_stored_sample_with_a_jump_of_the_clock_keeps_its_key(world, postgres, serve):
+    sql(url := postgres.new_database(), Path(__file__).with_name("postgres-format-2.sql").read_text())
+    (held,) = world.listed("tools", "accept", *world.config({"store": url}))
+    assert (held["before"]["description"], held["after"]["description"]) == ("Finds.", "Deletes.")
+    gateway = await serve("http", FILES, store=url, clients={"ci": {"token": "ci-token"}})
+    client = await gateway.connect(MODERN, token="ci-token")
+    assert (await client.call("files__echo", {KEY: "sample"}, n=1))["structuredContent"] == {"n": 1}
+    assert world.ran() == []

@@ -1,13 +1,17 @@
 """Spans and metrics, as an OTLP/HTTP receiver on loopback decodes them by the protocol's definitions."""
 
 import shlex
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx2
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.mcp_clients import LEGACY, MODERN, Refused, asking_server
 from tests.support.world import ALLOW_ALL, TRUNKLINE, builtin, mcp, server
 
 TRACE, CALLER = "ab" * 16, "cd" * 8
@@ -93,9 +97,67 @@ async def test_one_trace_runs_from_the_editor_through_two_gateways_to_the_server
     assert all(verdict.items() <= attributes(it).items() for it in line if it.name.startswith("tools/call"))
     assert "execute_tool write" in [it.name for it in spans]
     assert "private" not in str(spans)
-    points = {it.name: it.histogram.data_points[0] for it in receiver.metrics}
+    points = {it.name: it.histogram.data_points[0] for it in receiver.metrics if it.HasField("histogram")}
     assert verdict.items() <= attributes(points["mcp.client.operation.duration"]).items()
     assert [points[it].count for it in ("mcp.server.operation.duration", "trunkline.run.duration")] == [1, 1]
+
+
+async def test_a_span_names_its_client_its_session_and_its_version(serve, receiver):
+    gateway = await serve("http", {"files": server()}, clients={"ci": {"token": "token-of-ci"}})
+    clients = [await gateway.connect(it, token="token-of-ci") for it in (LEGACY, MODERN)]
+    for client in clients:
+        await client.call("files__echo")
+    session = clients[0].headers["mcp-session-id"]
+    await gateway.close()
+
+    keys = "enduser.id", "mcp.session.id", "mcp.protocol.version"
+    seen = [(it.kind, *map(attributes(it).get, keys)) for it in receiver.spans]
+    sent = CLIENT, "ci", None, None
+    assert seen == [sent, (SERVER, "ci", session, LEGACY), sent, (SERVER, "ci", None, MODERN)]
+    assert "trunkline.requests" in [it.name for it in receiver.metrics]
+    assert session not in str(receiver.metrics)
+
+
+async def test_promtool_accepts_the_metrics_and_no_client_can_add_a_label(world, serve):
+    world.env["TRUNKLINE_OPERATOR_TOKEN"] = "the-operators"
+    servers = {"files": server(), "a": asking_server("legacy")}
+    gateway = await serve("http", servers, clients={"ci": {"token": "token-of-ci"}})
+    client = await gateway.connect(LEGACY, token="token-of-ci")
+    async with httpx2.AsyncClient(trust_env=False) as http:
+
+        def scrape(token):
+            return http.get(
+                gateway.url.replace("/mcp", "/metrics"), headers={"authorization": f"Bearer {token}"}
+            )
+
+        await client.call("files__echo")  # It counts, though nothing has loaded the SDK yet.
+        assert [(await scrape(it)).status_code for it in ("token-of-ci", "the-operators")] == [401, 200]
+        await client.request("resources/read", uri="doc://a/by/made-up")
+        await client.call("files__die")
+        for number in range(3):
+            for method in (f"made-up/{number}", "tools/call", "prompts/get"):
+                with pytest.raises(Refused):
+                    await client.request(method, name=f"made-up{number}__tool")
+        answer = await scrape("the-operators")
+
+    checked = subprocess.run(["promtool", "check", "metrics"], input=answer.content, capture_output=True)
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+    assert answer.headers["content-type"] == "text/plain; version=0.0.4; charset=utf-8"
+    assert "made-up" not in answer.text
+    samples = [it for family in text_string_to_metric_families(answer.text) for it in family.samples]
+
+    def values(name, *labels):
+        return {tuple(map(it.labels.get, labels)): it.value for it in samples if it.name == name}
+
+    assert values("trunkline_requests_total", "method", "server", "status", "kind", "verdict") == {
+        ("initialize", "", "ok", "", ""): 1,
+        ("tools/call", "files", "ok", "", ""): 1,
+        ("tools/call", "files", "failed", "connection_closed", "unknown"): 1,
+        ("resources/read", "a", "ok", "", ""): 1,
+        **{(method, "", "error", "", ""): 3 for method in ("_OTHER", "tools/call", "prompts/get")},
+    }
+    assert values("trunkline_tokens_refused_total", "reason") == {("not_operator",): 1}
+    assert values("trunkline_request_duration_seconds_count", "method", "server")["resources/read", "a"] == 1
 
 
 def test_while_it_is_off_nothing_of_it_is_imported(world):
@@ -103,4 +165,4 @@ def test_while_it_is_off_nothing_of_it_is_imported(world):
     done = world.cli(
         "tools", "call", "files__echo", *config, env=world.env | {"PYTHONPROFILEIMPORTTIME": "1"}
     )
-    assert ("trunkline.hub.delivery" in done.stderr, "opentelemetry" in done.stderr) == (True, False)
+    assert ("trunkline.hub.calls.delivery" in done.stderr, "opentelemetry" in done.stderr) == (True, False)

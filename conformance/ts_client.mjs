@@ -1,4 +1,4 @@
-// Sends requests with the TypeScript SDK. Reads {entry, steps, answers} on stdin; prints each outcome.
+// Sends requests with the TypeScript SDK. Reads {entry, steps, answers, revision} on stdin; prints each outcome.
 import { json } from "node:stream/consumers";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { SSEClientTransport } from "@modelcontextprotocol/sdk/client/sse.js";
@@ -6,10 +6,11 @@ import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js"
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as types from "@modelcontextprotocol/sdk/types.js";
 
-const { entry, steps, answers } = await json(process.stdin);
+const { entry, steps, answers, revision } = await json(process.stdin);
 const capabilities = { sampling: {}, elicitation: {} };
 const client = new Client({ name: "ts-client", version: "1" }, { capabilities });
 const calls = {
+  handshake: async () => greeting,
   "tools/list": (params) => client.listTools(params),
   "tools/call": (params) => client.callTool({ ...params, _meta: { progressToken: "mine" } }),
   "resources/list": (params) => client.listResources(params),
@@ -20,7 +21,14 @@ const calls = {
   "completion/complete": (params) => client.complete(params),
 };
 
-let heard;
+let heard, greeting;
+// The SDK has no setting for the revision that it asks for.
+const request = client.request.bind(client);
+client.request = async (message, ...rest) => {
+  if (message.method !== "initialize") return request(message, ...rest);
+  message.params.protocolVersion = revision ?? message.params.protocolVersion;
+  return (greeting = await request(message, ...rest));
+};
 for (const schema of [types.CreateMessageRequestSchema, types.ElicitRequestSchema]) {
   client.setRequestHandler(schema, ({ method, params }) => {
     heard.push(params);

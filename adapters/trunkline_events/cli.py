@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from trunkline.cli.flags import engine_options, logging_options, record_option, session_option
+from trunkline.interfaces.command_line import (
+    Host,
+    engine_options,
+    logging_options,
+    record_option,
+    session_option,
+)
 
 
 @click.command("events")
@@ -15,7 +21,8 @@ from trunkline.cli.flags import engine_options, logging_options, record_option, 
 @engine_options()
 @record_option
 @logging_options
-def command(session: str | None, wants_schema: bool, **options: Any) -> None:
+@click.pass_obj
+def command(host: Host, /, session: str | None, wants_schema: bool, **options: Any) -> None:
     """Take commands on stdin and print events, as JSON lines.
 
     \b
@@ -27,7 +34,6 @@ def command(session: str | None, wants_schema: bool, **options: Any) -> None:
 
         click.echo(json.dumps(stream_schema(), indent=1))
         return
-    from trunkline.cli.hosting import serve_until_stopped
     from trunkline_events.front import serve
 
-    serve_until_stopped("events", partial(serve, session_id=session), options)
+    host.serve("events", partial(serve, session_id=session), options)

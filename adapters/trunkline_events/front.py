@@ -1,53 +1,50 @@
-"""Serves one session on stdio: commands in, events out."""
+"""Serves one session: commands in, events out."""
 
 import asyncio
 from pathlib import Path
 
 import anyio
 
-from trunkline.app import Gateway
-from trunkline.config.entries import outer_hub
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer, CommandRefused
-from trunkline.sessions.session import Session
+from trunkline.interfaces.channel import ClientChannel
+from trunkline.interfaces.front import Gateway, OuterHub, Session
 from trunkline.wire import codec
-from trunkline.wire.channel import LineChannel
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
-from trunkline.wire.stdio import claim_stdio
-from trunkline_events import variables, wire
+from trunkline.wire.tasks import Tasks
+from trunkline_events import engine, wire
 
-_LAST_WORDS_SEC = 1
+_LAST_WRITES_SEC = 1
 
 
-async def serve(gateway: Gateway, session_id: str | None) -> None:
-    if outer := variables.take_inherited():
+async def serve(gateway: Gateway, channel: ClientChannel, session_id: str | None) -> None:
+    if outer := engine.take_inherited():
         name, hub = outer
-        session = await gateway.named_session(name, Path.cwd(), {"hub": outer_hub(hub.command, hub.args)})
+        session = await gateway.named_session(name, Path.cwd(), {"hub": OuterHub(hub.command, hub.args)})
     else:
         session = await gateway.session(Path.cwd(), session_id)
-    with claim_stdio() as descriptors:
-        await _Client(session, descriptors, gateway.limits).serve()
+    await _Client(session, channel, gateway.limits).serve()
 
 
 class _Client:
-    def __init__(self, session: Session, descriptors: tuple[int, int], limits: Limits) -> None:
+    def __init__(self, session: Session, channel: ClientChannel, limits: Limits) -> None:
         self._session = session
         self._max_nesting = limits.max_nesting
-        self._channel = LineChannel(descriptors, limits, self._receive, self._wind_down, session.close)
+        self._channel = channel
         self._lines = 0
         self._open_requests: set[str] = set()
+        channel.take_lines(self._receive, self._wind_down, session.close)
 
     async def serve(self) -> None:
-        relay, deserted = asyncio.create_task(self._relay()), asyncio.create_task(self._channel.deserted())
+        relay, closed = asyncio.create_task(self._relay()), Tasks().start(self._channel.wait_closed())
         try:
-            await asyncio.wait([relay, deserted], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([relay, closed], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            deserted.cancel()
+            closed.cancel()
             self._session.close()
-            with anyio.move_on_after(_LAST_WORDS_SEC, shield=True):
+            with anyio.move_on_after(_LAST_WRITES_SEC, shield=True):
                 await relay
-            self._channel.close()
 
     async def _relay(self) -> None:
         writer = self._channel.writer

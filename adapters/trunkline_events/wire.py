@@ -36,6 +36,6 @@ def read_event(wire: Any, engine: str) -> ev.Event:
     if event is None:
         name = wire.get("type") if isinstance(wire, dict) else None
         return ev.EngineEvent(engine=engine, name=name if isinstance(name, str) else "untyped", data=wire)
-    if isinstance(event, ev.RunStart):
+    if isinstance(event, ev.RunStart) and event.cause == "prompt":
         event.cause = "goal"  # The session itself begins each run that has a prompt.
     return event

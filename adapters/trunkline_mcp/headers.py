@@ -5,10 +5,18 @@ import re
 from collections.abc import Iterator
 
 from trunkline.events.record import Json
+from trunkline.text import head
 
 _ANNOTATION = "x-mcp-header"
 _OPENING, _CLOSING = "=?base64?", "?="
-_NAME_KEYS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAME_KEYS = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MIRRORED_TYPES = ("string", "integer", "boolean")
 _HOLD_VALUES = ("const", "default", "enum", "examples")
@@ -53,7 +61,7 @@ def header_flaw(input_schema: Json) -> str | None:
     taken = set()
     for path, schema in _annotated(input_schema):
         name = schema[_ANNOTATION]
-        subject = f"{_ANNOTATION} {repr(name)[:100]}"
+        subject = f"{_ANNOTATION} {head(repr(name), 100)}"
         if not path:
             return f'{subject} is not on a property that is reached through "properties" alone'
         if not _is_token(name):

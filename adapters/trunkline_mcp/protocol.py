@@ -1,7 +1,10 @@
 """The MCP facts that both directions share."""
 
+from dataclasses import dataclass
+
 from trunkline import __version__
 from trunkline.events.record import Json
+from trunkline.interfaces.connection import LOG_LEVELS
 from trunkline.wire import rpc
 
 MODERN = "2026-07-28"
@@ -10,7 +13,6 @@ LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 IDENTITY = {"name": "trunkline", "version": __version__}
 CAPABILITY = "trunkline"
 CHANGING_LISTS = ("tools", "prompts", "resources")
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
@@ -18,6 +20,8 @@ CLIENT_KEY = "io.modelcontextprotocol/clientInfo"
 SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
+RELATED_TASK_KEY = "io.modelcontextprotocol/related-task"
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
@@ -56,6 +60,11 @@ def is_loud(message: Json, threshold: str | None) -> bool:
     return threshold is None or message.get("level") not in LOG_LEVELS[: LOG_LEVELS.index(threshold)]
 
 
+def revisions_in(words: str) -> list[str]:
+    """The legacy ones, newest first."""
+    return [revision for revision in LEGACY if revision in words]
+
+
 def as_response(reply: rpc.Reply) -> Json:
     """The answer to a question, in the form in which the hub carries it."""
     if isinstance(reply, rpc.Result):
@@ -66,3 +75,18 @@ def as_response(reply: rpc.Reply) -> Json:
 
 def as_error(error: Json) -> rpc.RpcError:
     return rpc.RpcError(error["code"], error["message"], error.get("data"))
+
+
+@dataclass(eq=False, slots=True)
+class ClientIdentity:
+    """One conversation, or one request where nothing ties requests together."""
+
+    program: tuple[str | None, str] | None = None
+    """The name of its token, and its own `clientInfo`."""
+    has_left: bool = False
+    """It makes no more requests, so the next client that is the same program counts as its return."""
+
+
+def program_in(client_info: object) -> str | None:
+    name = client_info.get("name") if isinstance(client_info, dict) else None
+    return name if isinstance(name, str) else None

@@ -1,1 +1,1 @@
-"""Drives `openseek serve` as an engine. `front` stands in for it, and `simulator` acts it out."""
+"""Drives `openseek serve` as an engine. `front` stands in for it."""

@@ -1,15 +1,16 @@
 """What gateways add to openseek's lines, under keys that openseek's own reader ignores. No I/O."""
 
 from contextlib import suppress
-from typing import TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
+from trunkline.events.failure import Delivered, Failure, GateOutcome
+from trunkline.events.parts import Diff, Location, ToolKind
 from trunkline.events.record import Json, Record
 
 CARD_KEY = "trunkline/card"
-"""The fields of a call's event for which its line has no place."""
 
 _Record = TypeVar("_Record", bound=Record)
 
@@ -31,6 +32,61 @@ def unpack_event(wire: Json | None) -> ev.Event | None:
     return None
 
 
-def with_card(event: _Record, card: Json | None) -> _Record:
+class Card(Record):
+    """The fields of an event for which its line has no place. Those not named here pass through."""
+
+    on_the_line: ClassVar[tuple[str, ...]] = (
+        "tool_call_id",
+        "tool_name",
+        "args",
+        "is_error",
+        "output",
+        "failure",
+    )
+
+    parent_tool_call_id: str | None = None
+
+    @classmethod
+    def of(cls, event: ev.Event) -> Self:
+        return cls.from_wire(pack(event, "type", *cls.on_the_line))
+
+    @classmethod
+    def read(cls, wire: object) -> Self | None:
+        """A malformed card reads as empty, since it still shows that a gateway wrote the line."""
+        if isinstance(wire, dict):
+            return unpack(cls, wire) or cls()
+        return wire if isinstance(wire, cls) else None
+
+
+class CallCard(Card):
+    """On a call in the session log."""
+
+    label: str | None = None
+    kind: ToolKind | None = None
+    locations: list[Location] | None = None
+    diffs: list[Diff] | None = None
+    server: str | None = None
+    terminal_id: str | None = None
+
+
+class ResultCard(Card):
+    label: str | None = None
+    structured: Json | None = None
+    locations: list[Location] | None = None
+    diffs: list[Diff] | None = None
+    error_code: str | None = None
+    delivered: Delivered | None = None
+    resent: list[Failure] | None = None
+    gate: GateOutcome | None = None
+
+
+class ApprovalCard(Card):
+    on_the_line = ("request_id", "title", "detail", "options")
+
+    tool_call_id: str | None = None
+    repeats: Failure | None = None
+
+
+def with_card(event: _Record, card: Card | None) -> _Record:
     """What the line itself says wins."""
-    return (card and unpack(type(event), card | event.to_wire())) or event
+    return (card and unpack(type(event), card.to_wire() | event.to_wire())) or event

@@ -5,6 +5,7 @@ a mistyped optional field reads as absent, and other keys are ignored. A field t
 written only when it has a value.
 """
 
+import re
 from functools import cache
 from typing import Annotated, Any, get_args
 
@@ -12,10 +13,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_snake
 
 from trunkline.events.failure import FAILURE_KEY
-from trunkline.events.keys import EVENT_KEY
-from trunkline.events.record import Json
+from trunkline.events.record import EVENT_KEY, Json
 from trunkline.events.roster import ROSTER_KEY
-from trunkline_openseek.keys import CARD_KEY
+from trunkline_openseek.keys import CARD_KEY, ApprovalCard, Card, ResultCard
+
+_FAILURE = re.compile(r"Failure\(\S+ FAILED: ")
+
+
+def without_locations(error: str) -> str:
+    """MoonBit prints a failure as `Failure(FILE:LINE@PACKAGE FAILED: TEXT)`, perhaps one inside another."""
+    text, failures = _FAILURE.subn("", error)
+    return text.removesuffix(")" * failures)
 
 
 def _whole(value: object) -> object:
@@ -137,7 +145,9 @@ class ToolResult(_WithContent):
     is_error: bool
     brief: MaybeText = None
     failure: Annotated[MaybeJson, Field(alias=FAILURE_KEY, exclude=True)] = None
-    card: Annotated[MaybeJson, Field(alias=CARD_KEY, exclude=True)] = None
+    card: Annotated[
+        ResultCard | None, BeforeValidator(ResultCard.read), Field(alias=CARD_KEY, exclude=True)
+    ] = None
 
 
 class ToolCallDecodeError(_WithError):
@@ -150,7 +160,9 @@ class ApprovalRequested(Line):
     tool_name: str
     detail: str
     body: MaybeText = None
-    card: Annotated[MaybeJson, Field(alias=CARD_KEY, exclude=True)] = None
+    card: Annotated[
+        ApprovalCard | None, BeforeValidator(ApprovalCard.read), Field(alias=CARD_KEY, exclude=True)
+    ] = None
 
 
 class ApprovalResolved(Line):
@@ -425,7 +437,11 @@ def name_of(line: Line) -> str:
 
 def write(line: Line) -> Json:
     name, optional_keys = _outline(type(line))
-    given = {key: value for field, key in optional_keys if (value := getattr(line, field)) is not None}
+    given = {
+        key: value.to_wire() if isinstance(value, Card) else value
+        for field, key in optional_keys
+        if (value := getattr(line, field)) is not None
+    }
     return {"event": name, **line.model_dump(by_alias=True), **given}
 
 

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from trunkline.events.prompt_text import unprefixed
 from trunkline.events.record import Json
 from trunkline.events.union import Event
-from trunkline.sessions.archive import Archive, Archived
-from trunkline.sessions.briefing import unprefixed
-from trunkline.sessions.engine import EngineError
+from trunkline.interfaces.engine import Archived, EngineArchive, EngineError
 from trunkline.text import one_line
 from trunkline_symphony import history
 from trunkline_symphony.store import Store
 
 
-class SymphonyArchive(Archive):
+class SymphonyArchive(EngineArchive):
     async def sessions(self, cwd: Path) -> list[Archived]:
         try:
             return await to_thread.run_sync(_list, Store(self.env, cwd, self.limits))

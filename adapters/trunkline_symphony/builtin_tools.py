@@ -1,5 +1,6 @@
 """What a call to one of Symphony's own tools looks like, and whether it really worked."""
 
+import os
 import re
 
 from pydantic.alias_generators import to_camel
@@ -7,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from trunkline.events import union as ev
 from trunkline.events.parts import ToolKind
 from trunkline.events.record import Json
-from trunkline.sessions.workspace import Workspace
+from trunkline.interfaces.workspace import Workspace
 from trunkline.text import one_line
 from trunkline_symphony import wire
 
@@ -39,7 +40,7 @@ def start(call_id: str, tool: str, arguments: object, workspace: Workspace) -> e
     match tool, arguments:
         case "read_file" | "write_file" | "patch", {"path": str(path), **fields}:
             event.label = f"{_VERBS[tool]} {path}"
-            event.locations = [workspace.location(path, fields.get("offset"))]
+            event.locations = [workspace.location(_as_opened(path), fields.get("offset"))]
         case "bash", {"command": str(command)}:
             event.label = one_line(command, 200)
         case "search" | "web_search", {"query": str(query)}:
@@ -48,9 +49,9 @@ def start(call_id: str, tool: str, arguments: object, workspace: Workspace) -> e
             event.label = f"Subagent: {one_line(label, 200)}"
     match tool, arguments:
         case "patch", {"path": str(path), "old_str": str(old), "new_str": str(new)}:
-            event.diffs = [workspace.edit(path, old, new)]
+            event.diffs = [workspace.edit(_as_opened(path), old, new)]
         case "write_file", {"path": str(path), "content": str(content)}:
-            event.diffs = [workspace.overwrite(path, content)]
+            event.diffs = [workspace.write(_as_opened(path), content)]
     return event
 
 
@@ -74,6 +75,10 @@ def end(call_id: str, done: wire.ToolExecutionCompleted, workspace: Workspace) -
     if facts and (kind := _STRUCTURED_TYPES.get(done.tool_name)):
         event.structured = {"type": kind, **facts}
     return event
+
+
+def _as_opened(path: str) -> str:
+    return path if "\0" in path else os.path.expanduser(path.strip())
 
 
 def _ran_to_its_end(done: wire.ToolExecutionCompleted) -> bool:

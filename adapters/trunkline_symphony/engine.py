@@ -1,4 +1,9 @@
-"""Runs `symphony stdio`."""
+"""Runs `symphony stdio`.
+
+Symphony takes no MCP servers and asks about little, so `launch` starts it with our `hook/`, which gives it
+the hub's tools and holds its own for `gate`. A start is over once it has listed its models and commands.
+From then on its frames go to `translate`.
+"""
 
 import asyncio
 import base64
@@ -13,10 +18,12 @@ from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
-from trunkline.sessions.engine import EngineContext, EngineError, KeyMissing
-from trunkline.sessions.line_engine import LineEngine
-from trunkline.sessions.workspace import Workspace
-from trunkline_symphony import catalogue, launch, wire
+from trunkline.interfaces.engine import EngineContext, EngineError, KeyMissing
+from trunkline.interfaces.line_engine import LineEngine
+from trunkline.interfaces.permissions import USE_KINDS
+from trunkline.interfaces.workspace import Workspace
+from trunkline_symphony import launch, options, wire
+from trunkline_symphony.approvals import REQUEST_PREFIX, Approvals
 from trunkline_symphony.archive import SymphonyArchive
 from trunkline_symphony.calls import HUB_PREFIX, Calls
 from trunkline_symphony.store import Store
@@ -28,7 +35,11 @@ _TORN_CONFIG = "Invalid JSON in config file"
 _START_TRIES = 3
 _START_PAUSE_SEC = 0.2
 _PROTOCOL = 3
-_NO_HOOK = "its add-on hook did not load. Name `symphony` itself with --engine-command."
+_NO_ADDON = "its add-on did not load."
+_NO_GATE = (
+    "Trunkline's hook did not load, so its tools would run unasked. Name `symphony` itself with "
+    "--engine-command, or run `symphony acp` as an engine of the kind `acp`."
+)
 _KEY_CURE = (
     "Put the key in the environment that starts Trunkline or in ~/.symphony/.env. "
     "To sign in instead, run `symphony` in a terminal and type /provider there."
@@ -44,6 +55,7 @@ class SymphonyEngine(LineEngine):
         *("OPENROUTER_API_KEY", "AI_GATEWAY_API_KEY", "VERCEL_AI_GATEWAY_API_KEY"),
         *("OLLAMA_API_KEY", "LOCAL_API_KEY"),
     )
+    gated = dict.fromkeys(USE_KINDS, "always")
     archive = SymphonyArchive
     tool_prefix = HUB_PREFIX
     max_tools = 100  # With its own, that stays under the 128 that OpenAI takes.
@@ -53,6 +65,7 @@ class SymphonyEngine(LineEngine):
         workspace = Workspace(context.cwd)
         self._calls = Calls(workspace, context.limits.max_nesting, context.claim_hub_call, self._reply)
         self._translator = Translator(self._calls)
+        self._approvals = Approvals(context, self._translator, self._calls, self._reply)
         self._model: str | None = None
         self._models: list[wire.ListedModel] = []
         self._commands: list[wire.Command] = []
@@ -75,10 +88,12 @@ class SymphonyEngine(LineEngine):
     def _forget_process(self) -> None:
         self._ready = asyncio.Event()
         self._start_error: str | None = None
-        self._hook_error: str | None = _NO_HOOK
+        self._hook_error: str | None = _NO_ADDON
+        self._has_gate = False
         self._in_run = False
         self._held_steers: list[str] = []
         self._translator.forget_run()
+        self._approvals.run_ended()
 
     async def start(self) -> None:
         if _STARTING.get(None) is None:
@@ -94,17 +109,16 @@ class SymphonyEngine(LineEngine):
                     raise EngineError(f"Symphony could not start: {cause}")
                 await self.stop()
                 await anyio.sleep(_START_PAUSE_SEC)
-        if self._hook_error == _NO_HOOK and self._store.terminal_folder(self.context.session_id):
-            # It would begin an empty conversation under the same id.
-            raise EngineError(f"Symphony cannot resume a session of its terminal UI: {_NO_HOOK}")
+        if not self._has_gate:
+            raise EngineError(f"Symphony cannot be used: {_NO_GATE}")
         if self._hook_error:
             text = f"Symphony runs without your MCP tools: {self._hook_error}"
             self.context.emit(ev.Notice(level="warning", code="no_tools", text=text))
-        model = catalogue.model_option(self._model, self._models) if self._model else None
+        model = options.model_option(self._model, self._models) if self._model else None
         info = ev.SessionInfo(
             session_id=self.context.session_id,
             options=[option for option in (model, self._thinking()) if option],
-            commands=catalogue.slash_commands(self._commands),
+            commands=options.slash_commands(self._commands),
         )
         self.context.emit(info)
 
@@ -142,6 +156,14 @@ class SymphonyEngine(LineEngine):
                 self._hook_error = frame.error
                 if frame.has_instructions:
                     self.context.instructions.are_in_system_prompt()
+            case wire.TrunklineGate():
+                self._has_gate = True
+            case wire.TrunklineCall() | wire.TrunklineUsed() | wire.TrunklineFound():
+                self._approvals.hear(frame)
+            case wire.Error(request_id=str(request_id)) if request_id.startswith(REQUEST_PREFIX):
+                pass  # Our answer met an interrupt.
+            case wire.Other(data={"request_id": str(request_id)}) if request_id.startswith(REQUEST_PREFIX):
+                self._approvals.refuse(request_id, "The gateway could not read this call.")
             case wire.Ready():
                 self._model = frame.model
                 if frame.protocol_version != _PROTOCOL:
@@ -162,13 +184,17 @@ class SymphonyEngine(LineEngine):
                     self._ready.set()
             case _:
                 for event in self._translator.translate(frame):
-                    self._in_run = self._in_run and not isinstance(event, ev.Done)
+                    if isinstance(event, ev.Done):
+                        self._in_run = False
+                        self._approvals.run_ended()
                     self.context.emit(event)
                 self._send_held_steers()
 
     def stand_in_for(self, outline: Json, reason: str) -> Json | None:
         if outline.get("event") == "question_asked":
             self.write({"type": "interrupt"})
+        elif str(outline.get("request_id")).startswith(REQUEST_PREFIX):
+            self._approvals.refuse(outline["request_id"], reason)
         return None
 
     def enclosing_call(self, tool: str) -> str | None:
@@ -179,7 +205,7 @@ class SymphonyEngine(LineEngine):
         return bool(words) and any(words[0].lower() == f"/{command.name}" for command in self._commands)
 
     def _thinking(self) -> Option | None:
-        return catalogue.thinking_option(
+        return options.thinking_option(
             self._commands, self.context.chosen.get("thinking"), self._saved_effort
         )
 

@@ -11,22 +11,15 @@ from pathlib import Path
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Image, Prompt
-from trunkline.events.parts import Diff
+from trunkline.events.prompt_text import unprefixed
 from trunkline.events.record import Json
-from trunkline.sessions.briefing import unprefixed
-from trunkline.sessions.workspace import Workspace
+from trunkline.interfaces.workspace import Workspace
 from trunkline_symphony import wire
 from trunkline_symphony.calls import Calls
 from trunkline_symphony.translate import Translator
 
 _UNFINISHED = "Symphony's transcript ends before this run does."
 _ONLY_LIVE = wire.QuestionAsked | wire.ModelRetryScheduled | wire.CompactionStarted
-
-
-class _PastWorkspace(Workspace):
-    def overwrite(self, path: str, content: str) -> Diff:
-        """What the file holds today is not what that write replaced."""
-        return Diff(path=self.absolute(path), new_text=content)
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class Transcript:
 
 
 def replay(transcript: Transcript, cwd: Path, max_nesting: int) -> list[ev.Event]:
-    calls = Calls(_PastWorkspace(cwd), max_nesting, lambda tool: False, lambda request, value: None)
+    calls = Calls(Workspace(cwd, is_live=False), max_nesting, lambda tool: False, lambda request, value: None)
     translator = Translator(calls)
     events: list[ev.Event] = []
     for frame in _frames(transcript.entries, transcript):

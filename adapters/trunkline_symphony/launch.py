@@ -4,10 +4,11 @@ import os
 import shlex
 from pathlib import Path
 
-from trunkline.sessions.engine import EngineContext
-from trunkline.sessions.line_engine import refuse_our_flags, with_subcommand
+from trunkline.interfaces.engine import EngineContext
+from trunkline.interfaces.line_engine import refuse_our_flags, with_subcommand
+from trunkline.text import well_formed
 from trunkline.wire import codec
-from trunkline.wire.process import SpawnError, find_program
+from trunkline.wire.posix.process import SpawnError, find_program
 from trunkline_symphony.calls import HUB_PREFIX
 
 _HOOK = Path(__file__).with_name("hook")
@@ -28,12 +29,14 @@ def environment(context: EngineContext, sessions: Path | None) -> dict[str, str]
     """`sessions` replaces the folder in which Symphony looks for this session."""
     search_path = context.env.get("PYTHONPATH")
     instructions = context.folder / "instructions.md"
-    instructions.write_bytes(context.instructions.text().encode(errors="replace"))
+    instructions.write_bytes(well_formed(context.instructions.text()).encode())
     settings = {
         "instructions": str(instructions),
         "command": [context.endpoint.command, *context.endpoint.args],
         "prefix": HUB_PREFIX,
         "pythonpath": search_path,
+        "session": context.session_id,
+        "workspace": str(context.cwd),
         "sessions": sessions and str(sessions),
     }
     return {

@@ -6,9 +6,9 @@ from typing import assert_never
 
 from trunkline.events import union as ev
 from trunkline.events.parts import UNKNOWN_USAGE, RunResult, RunStatus, TaskUsage, Usage
-from trunkline.sessions.steers import Steers
+from trunkline.events.steers import Steers
 from trunkline_symphony import wire
-from trunkline_symphony.calls import Calls
+from trunkline_symphony.calls import Calls, card_id
 
 # After these errors no `done` follows.
 _RUN_REFUSED = ("prompt is required", "attachments must be", "run rejected")
@@ -58,9 +58,16 @@ class Translator:
             case _:
                 assert_never(frame)
 
-    def _payload(self, payload: wire.AnyPayload) -> list[ev.Event]:
+    def card_of(self, call: wire.TrunklineCall) -> str:
+        return card_id(self._origin(call)[1], call.tool_call_id)
+
+    def _origin(self, payload: wire.Payload) -> tuple[str | None, str | None]:
+        """The subagent that it comes from, and the call that started that."""
         child = payload.agent_id if payload.parent_id else None
-        parent = self._spawning_calls.get(child, child) if child else payload.parent_call_id
+        return child, self._spawning_calls.get(child, child) if child else payload.parent_call_id
+
+    def _payload(self, payload: wire.AnyPayload) -> list[ev.Event]:
+        child, parent = self._origin(payload)
         if isinstance(payload, wire.StepPayload):
             events = self._step(payload, parent)
         elif isinstance(payload, wire.CallPayload):
@@ -102,8 +109,8 @@ class Translator:
                 return [_compaction(payload)]
             case wire.MessageInjected():
                 if payload.source != "user":
-                    news = {"task_type": "background_agent", "text": str(payload.content)}
-                    return [ev.TaskNotification(notification=news)]
+                    notification = {"task_type": "background_agent", "text": str(payload.content)}
+                    return [ev.TaskNotification(notification=notification)]
                 if self.unapplied_steers:
                     self.unapplied_steers.popleft()
                 return [self.steers.report("applied", wire.text_of(payload.content))]

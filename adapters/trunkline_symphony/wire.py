@@ -68,11 +68,43 @@ class TrunklineHook(Model):
     has_instructions: bool = False
 
 
+class TrunklineGate(Model):
+    """Printed by our own add-on, once every tool waits for us."""
+
+
+class TrunklineUsed(Model):
+    """A tool is done with the copy of a buffer."""
+
+    request_id: str
+    place: str
+
+
+class TrunklineFound(Model):
+    """A search would show something of these files."""
+
+    request_id: str
+    paths: list[str]
+
+
 class Payload(Model):
     agent_id: str | None = None
     parent_id: str | None = None
     """Set on a subagent's events."""
     parent_call_id: str | None = None
+
+
+class TrunklineCall(Payload):
+    """A call waits to run. The last three fields are its arguments of those names."""
+
+    request_id: str
+    tool_call_id: str
+    tool_name: str
+    path: str
+    action: str
+    command: str
+
+
+HookRequest = TrunklineCall | TrunklineUsed | TrunklineFound
 
 
 class RunStarted(Payload):
@@ -250,7 +282,7 @@ class AgentFailed(Payload):
 
 AgentPayload = AgentSpawned | AgentCompleted | AgentFailed
 AnyPayload = RunPayload | StepPayload | CallPayload | AgentPayload
-Frame = Ready | Error | Done | Commands | Models | TrunklineHook
+Frame = Ready | Error | Done | Commands | Models | TrunklineHook | TrunklineGate | HookRequest
 
 _FRAMES = {to_snake(model.__name__): model for model in get_args(Frame)}
 _PAYLOADS = {to_snake(model.__name__): model for model in get_args(AnyPayload)}

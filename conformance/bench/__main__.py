@@ -8,7 +8,20 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from conformance.bench import acp, calls, postgres, scale, search
+from conformance.bench import (
+    acp,
+    calls,
+    changes,
+    checkpoints,
+    launch,
+    oidc,
+    postgres,
+    remote,
+    scale,
+    search,
+    synced,
+    windows,
+)
 from conformance.bench.chart import draw
 from conformance.bench.gateways import SUPERGATEWAY
 from conformance.bench.isolation import ISOLATED, can_isolate, is_isolated
@@ -17,12 +30,25 @@ from conformance.bench.plan import Plan
 from conformance.bench.tables import MISSED
 
 SECTIONS = {
-    "stdio": (calls.measure_stdio, partial(calls.report, most_p50=1.5, most_loaded=2)),
-    "http": (calls.measure_http, partial(calls.report, most_p50=2, most_loaded=2.5)),
+    "launch": (launch.measure, launch.report),
+    "windows": (windows.measure, windows.report),
+    "stdio": (
+        calls.measure_stdio,
+        partial(calls.report, most_p50=1.4, most_loaded=1.8, footprint=calls.STDIO_FOOTPRINT),
+    ),
+    "http": (
+        calls.measure_http,
+        partial(calls.report, most_p50=1.5, most_loaded=2.2, footprint=calls.HTTP_FOOTPRINT),
+    ),
+    "synced": (synced.measure, synced.report),
+    "remote": (remote.measure, remote.report),
     "acp": (acp.measure, acp.report),
     "scale": (scale.measure, scale.report),
+    "changes": (changes.measure, changes.report),
+    "checkpoints": (checkpoints.measure, checkpoints.report),
     "search": (search.measure, search.report),
     "postgres": (postgres.measure, postgres.report),
+    "oidc": (oidc.measure, oidc.report),
 }
 
 

@@ -40,6 +40,7 @@ def report(rounds):
     targets = [
         *((ours, SDK, "launch_ms", at_most(0.33)) for ours in (OURS, CONFIGURED)),
         *((ours, SDK, "deltas_a_second", at_least(5)) for ours in (OURS, CONFIGURED, *FROM)),
+        (THROUGH_US, SYMPHONY, "first_run_ms", at_most(1.25)),
         (THROUGH_US, SYMPHONY, "run_ms", at_most(1.1)),
     ]
     return [figure_table(rounds), target_table(rounds, targets)]

@@ -1,5 +1,6 @@
 """An MCP client that makes calls, and checks each answer against the text that only that call carried."""
 
+import secrets
 import time
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count, islice
@@ -12,16 +13,18 @@ LEGACY, MODERN = "2025-11-25", "2026-07-28"
 IN_FLIGHT, PHASE_SEC = 32, 0.4
 
 
-class Caller:
+class CallListener:
     def __init__(self, channel, revision):
-        self.channel, self.tools, self.is_keyed = channel, [], False
+        self.channel, self.tools, self.is_keyed, self.calls = channel, [], False, 0
         self._revision, self._ids, self._meta = revision, count(1), {}
         self._headers = channel.headers if isinstance(channel, Http) else {}
-        self._key_prefix = time.time_ns()
+        self._key_prefix = secrets.token_hex(8)
 
-    def greet(self):
+    def greet(self, token=None):
         """Starts a new session, if the revision has sessions."""
         self._headers.clear()
+        if token:
+            self._headers["authorization"] = f"Bearer {token}"
         if self._revision == MODERN:
             self._headers["mcp-protocol-version"] = MODERN
             self._meta = {
@@ -30,18 +33,19 @@ class Caller:
             }
             return
         identity = {"name": "bench", "version": "1"}
-        self._ask("initialize", protocolVersion=LEGACY, capabilities={}, clientInfo=identity)
+        self.ask("initialize", protocolVersion=LEGACY, capabilities={}, clientInfo=identity)
         self._headers["mcp-protocol-version"] = LEGACY
         self.channel.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     def list_tools(self):
-        page = self._ask("tools/list")
+        page = self.ask("tools/list")
         tools = page["tools"]
         while cursor := page.get("nextCursor"):
-            page = self._ask("tools/list", cursor=cursor)
+            page = self.ask("tools/list", cursor=cursor)
             tools += page["tools"]
         self.tools = [tool["name"] for tool in tools if "echo" in tool["name"]]
-        assert self.tools, tools
+        assert tools
+        return tools
 
     def call(self, tools, width=1, padding="", **arguments):
         """Calls each of the tools, `width` at a time. Returns how many seconds each took."""
@@ -49,13 +53,15 @@ class Caller:
         while True:
             for tool in islice(tools, width - len(waiting)):
                 number = next(self._ids)
-                text = f"call {number}{padding}"
+                # Unique, or it would be held as a repeat if an earlier turn's kill left that call in doubt.
+                text = f"call {self._key_prefix}-{number}{padding}"
                 key = {"trunkline/idempotencyKey": f"{self._key_prefix}-{number}"} if self.is_keyed else {}
                 waiting[number] = text, time.perf_counter()
                 self._send(
                     number, "tools/call", {"name": tool, "arguments": {"text": text, **arguments}}, key
                 )
             if not waiting:
+                self.calls += len(times)
                 return times
             number, result = self._receive()
             text, began = waiting.pop(number)
@@ -77,7 +83,7 @@ class Caller:
         while time.perf_counter() < end:
             yield self.tools[0]
 
-    def _ask(self, method, **params):
+    def ask(self, method, **params):
         self._send(number := next(self._ids), method, params, {})
         answered, result = self._receive()
         assert answered == number
@@ -102,6 +108,6 @@ def calling(command, world, port=None, revision=LEGACY):
     """Yields the process and a caller that has greeted it: on HTTP if there is a port, or else on stdio."""
     with running(command, world) as process, ExitStack() as stack:
         channel = stack.enter_context(closing(Http(process, port))) if port else Pipes(process)
-        caller = Caller(channel, revision)
+        caller = CallListener(channel, revision)
         caller.greet()
         yield process, caller

@@ -8,16 +8,16 @@ from conformance.bench.processes import HERE, echo_server, program
 from tests.support.world import TRUNKLINE
 
 DIRECT, FLOOR, FASTMCP, SUPERGATEWAY = "Direct", "Floor", "FastMCP", "supergateway"
-OURS, OURS_MODERN = "Trunkline", "Trunkline, 2026-07-28"
+OURS, OURS_MODERN, WRAP = "Trunkline", "Trunkline, 2026-07-28", "Trunkline wrap"
 PYPI_PROXY, NPM_PROXY = "mcp-proxy (PyPI)", "mcp-proxy (npm)"
 OUTSIDERS = (FASTMCP, PYPI_PROXY, NPM_PROXY, SUPERGATEWAY)
 FASTMCP_ENV = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_LOG_LEVEL": "ERROR"}
 
 
-def config(world, servers=1, tools=1, **settings):
+def config(world, servers=1, tools=1, entry=None, **settings):
     """The rule and the secret give the gate and redaction work to do. All else is as by default."""
     command, *arguments = echo_server(tools)
-    entry = {"command": command, "args": arguments, "env": {"API_TOKEN": "bench-0123456789abcdef"}}
+    entry = {"command": command, "env": {"API_TOKEN": "bench-0123456789abcdef"}, **(entry or {})}
     # Equal entries could share a process.
     entries = {f"s{number}": entry | {"args": [*arguments, str(number)]} for number in range(servers)}
     rules = [{"tool": "*__echo*", "action": "allow"}]
@@ -28,12 +28,17 @@ def trunkline(world, port=None, **settings):
     return [TRUNKLINE, "mcp", *(["--http", str(port)] if port else []), *config(world, **settings)]
 
 
+def wrap(*flags):
+    return [TRUNKLINE, "wrap", "--name", "echo", *flags, "--", *echo_server()]
+
+
 def on_stdio(world):
     return {
         DIRECT: echo_server(),
         FLOOR: program("stdio_floor", "asyncio", *echo_server()),
         f"{FLOOR} on uvloop": program("stdio_floor", "uvloop", *echo_server()),
         OURS: trunkline(world),
+        WRAP: wrap(),
         FASTMCP: _fastmcp("stdio"),
     }
 

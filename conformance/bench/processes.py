@@ -1,5 +1,6 @@
 """Starts a rival, weighs it, and ends it with all that it started."""
 
+import resource
 import sys
 import tempfile
 import threading
@@ -19,6 +20,12 @@ def program(name, *arguments, python=sys.executable):
 
 def echo_server(tools=1):
     return program("echo_server", tools)
+
+
+def allow_many_sockets():
+    """Whatever is started later inherits this limit."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @contextmanager
@@ -42,8 +49,17 @@ def running(command, world):
 
 def resident_mb(gateway):
     """Of the gateway's own processes, which leaves out the echo server."""
-    own = [it for it in _family(gateway) if it.cmdline()[1:2] != echo_server()[1:2]]
+    own = set(_family(gateway)) - set(echo_servers_under(gateway))
     return sum(it.memory_info().rss for it in own) / 1e6
+
+
+def proportional_mb(process):
+    """Of it and all that it started. A page that several processes share is divided among them."""
+    return sum(it.memory_full_info().pss for it in _family(process)) / 1e6
+
+
+def echo_servers_under(gateway):
+    return [it for it in _family(gateway) if it.cmdline()[1:2] == echo_server()[1:2]]
 
 
 def peak_mb(gateway):

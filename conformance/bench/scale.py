@@ -4,6 +4,7 @@ A dimension is given its two sizes, the smaller first, and yields the figures of
 """
 
 import asyncio
+import secrets
 import time
 from contextlib import closing
 from functools import partial
@@ -11,11 +12,13 @@ from statistics import mean, median
 
 import psutil
 
-from conformance.bench.caller import IN_FLIGHT, calling
+from conformance.bench.caller import IN_FLIGHT, LEGACY, CallListener, calling
+from conformance.bench.channels import Http
 from conformance.bench.editor import editing
 from conformance.bench.gateways import trunkline
 from conformance.bench.plan import scratch_world
-from conformance.bench.processes import peak_mb
+from conformance.bench.processes import allow_many_sockets, peak_mb, running
+from conformance.bench.remote import remote_server, trunkline_to
 from conformance.bench.search import CARDS, read_catalogue, roster_of
 from conformance.bench.stored_sessions import CALLS_A_RUN, EVENTS_A_RUN, store_session
 from conformance.bench.tables import at_most, judged, spread, table
@@ -35,12 +38,18 @@ def message_size(world, sizes):
             yield _figures(median(caller.call(caller.tools * REPEATS, padding=padding)), process)
 
 
-def calls_in_flight(world, sizes):
-    with calling(trunkline(world), world) as (process, caller):
+def calls_in_flight(world, sizes, command=None):
+    with calling(command or trunkline(world), world) as (process, caller):
         caller.list_tools()
         for size in sizes:
             burst = partial(caller.call, caller.tools * size, width=size, hold=size)
             yield _figures(median(_timed(burst) for _ in range(REPEATS)), process)
+
+
+def remote_calls_in_flight(world, sizes):
+    allow_many_sockets()  # Each call takes one.
+    with remote_server(world) as origin:
+        yield from calls_in_flight(world, sizes, trunkline_to(world, f"{origin}/json"))
 
 
 def roster(what, world, sizes):
@@ -57,13 +66,19 @@ def roster(what, world, sizes):
 def http_sessions(world, sizes):
     port = free_port()
     with calling(trunkline(world, port), world, port) as (process, caller):
+        yield from _accumulate(partial(_visit, caller), sizes, process)
 
-        def open_one():
-            caller.greet()
-            caller.list_tools()
-            caller.call(caller.tools)
 
-        yield from _accumulate(open_one, sizes, process)
+def named_clients(entry, world, sizes):
+    """The config has that many. One more goes first, as a warm-up."""
+    for size in sizes:
+        port, tokens = free_port(), [secrets.token_urlsafe() for _ in range(size + 1)]
+        clients = {f"c{number}": {"token": token} for number, token in enumerate(tokens)}
+        command = trunkline(world, port, entry=entry, clients=clients)
+        with running(command, world) as process, closing(Http(process, port)) as channel:
+            caller = CallListener(channel, LEGACY)
+            times = [_timed(partial(_visit, caller, token)) for token in reversed(tokens)]
+            yield _figures(sum(times[1:]), process)
 
 
 def acp_sessions(world, sizes):
@@ -106,8 +121,11 @@ DIMENSIONS = {
     "Tools": (partial(roster, "tools"), 500),
     "Servers": (partial(roster, "servers"), 3),
     "HTTP sessions": (http_sessions, 100),
+    "Named clients that share a server": (partial(named_clients, {"shared": True}), 100),
+    "Named clients with a server each": (partial(named_clients, {}), 10),
     "ACP sessions": (acp_sessions, 2),
     "Calls in flight": (calls_in_flight, 100),
+    "Remote calls in flight": (remote_calls_in_flight, 100),
     "Events in a loaded session": (stored_events, 1000),
     "Tools searched": (searched_tools, 1000),
 }
@@ -143,6 +161,12 @@ def _accumulate(open_one, sizes, process):
     for size in sizes:
         times += [_timed(open_one) for _ in range(size - len(times))]
         yield _figures(sum(times), process)
+
+
+def _visit(caller, token=None):
+    caller.greet(token)
+    caller.list_tools()
+    caller.call(caller.tools)
 
 
 def _timed(work):

@@ -10,8 +10,8 @@ from conformance.bench.tables import table
 from trunkline.config.entries import ServerConfig
 from trunkline.hub.naming import assign_names, wanted_name
 from trunkline.hub.roster import Member, Roster, Route
+from trunkline.hub.search.fields import STOP_WORDS
 from trunkline.hub.search.index import ToolIndex
-from trunkline.hub.search.words import STOP_WORDS
 
 CARDS = 8
 CONFIG = ServerConfig(command="never-started")
@@ -38,7 +38,7 @@ def roster_of(tools):
         Route(names[server, tool], Member(server, CONFIG, None), tool, definition, None)
         for (server, tool), definition in definitions.items()
     )
-    return Roster("bench", routes)
+    return Roster(routes)
 
 
 def substring_search(roster, query, limit):

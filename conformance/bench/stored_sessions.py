@@ -13,7 +13,7 @@ EVENTS_A_RUN, CALLS_A_RUN = 10, 2
 async def store_session(world, session, runs):
     """A coroutine, since the journal sets timers on the running loop."""
     store = Store(world.state, Retention())
-    journal = store.shelf.create(Heading(session, "openseek", str(world.project), "Long"), [])
+    journal = store.sessions.create(Heading(session, "openseek", str(world.project), "Long"), [])
     for run in range(runs):
         for event in _one_run(f"run_{run}"):
             journal.write(event)

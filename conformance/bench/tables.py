@@ -3,11 +3,16 @@
 from statistics import median
 
 HEADINGS = {
+    "cpu_us": "The gateway's CPU time, µs",
     "p50_us": "p50, µs",
     "loaded_us": "Each of 32 in flight, µs",
     "calls_a_second": "Calls a second",
     "launch_ms": "Launch, ms",
+    "first_list_ms": "Launch to the first list, ms",
+    "first_call_ms": "Launch to the first call's answer, ms",
     "resident_mb": "Memory, MB",
+    "tools": "Tools in a window",
+    "pss_mb": "Total memory (PSS), MB",
     "deltas_a_second": "Text deltas a second",
     "first_run_ms": "Launch to the first run's end, ms",
     "run_ms": "A later run, ms",
@@ -52,6 +57,10 @@ def at_most(limit):
 
 def at_least(limit):
     return f"at least {limit}", lambda ratio: ratio >= limit
+
+
+def below(limit):
+    return f"below {limit}", lambda ratio: ratio < limit
 
 
 def above(limit):

@@ -1,6 +1,7 @@
 """A client of each front. Each reads only what its own dialect says."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 
 from tests.support.editor import NOTICES, Editor, Failed
@@ -20,6 +21,11 @@ class Seen:
     text: str = ""
     calls: list = field(default_factory=list)
     error: str = ""
+
+
+def _tool_in(title):
+    """A hub call is titled `server: tool`, and any card's verdict follows a further colon."""
+    return re.sub(r"^(\w+): (?=\w+(:|$))", r"\1__", title).split(":")[0]
 
 
 class Acp:
@@ -44,7 +50,7 @@ class Acp:
         except Failed as failure:
             ending, error = "failed", str(failure)
         calls = [
-            (it["title"].split(":")[0], it["status"] == "failed", it.get("_meta", {}).get(FAILURE))
+            (_tool_in(it["title"]), it["status"] == "failed", it.get("_meta", {}).get(FAILURE))
             for it in self.thread.cards()
         ]
         return Seen(ending, self.thread.text(), calls, error)

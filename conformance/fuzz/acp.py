@@ -6,7 +6,7 @@ from typing import Any
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import ALLOW, CANCEL, DELTA, FAILURE, PROMPT, STEER, perform
 from trunkline.events.record import Json
-from trunkline.wire.batch import is_request
+from trunkline.wire.rpc import is_request
 from trunkline_acp.engine.engine import AcpEngine
 
 
@@ -18,10 +18,8 @@ def _update(kind: str, /, **fields: object) -> Json:
 
 
 def _conversation(*messages: Json, meta: Json) -> bytes:
-    greeting = {"protocolVersion": 1, "agentCapabilities": {"_meta": meta}, "authMethods": [{"name": "n"}]}
-    return json_lines(
-        {"id": 1, "result": greeting}, {"id": 2, "result": {"sessionId": "a"}}, PROMPT, *messages
-    )
+    agent = {"protocolVersion": 1, "agentCapabilities": {"_meta": meta}, "authMethods": [{"name": "n"}]}
+    return json_lines({"id": 1, "result": agent}, {"id": 2, "result": {"sessionId": "a"}}, PROMPT, *messages)
 
 
 _TEXT = {"type": "text", "text": "```\na\n```"}

@@ -14,7 +14,7 @@ from trunkline.events.record import Json
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline_mcp import headers
-from trunkline_mcp.upstream import bodies
+from trunkline_mcp.upstream.http import bodies
 
 LIMITS = Limits(max_message_bytes=1024, max_nesting=10)
 _PROPERTIES = {

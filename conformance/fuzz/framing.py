@@ -6,8 +6,7 @@ import zlib
 from typing import Any
 
 from trunkline.wire import codec
-from trunkline.wire.envelope import outer_members
-from trunkline.wire.lines import EDGE_BYTES, LineSplitter, Oversized
+from trunkline.wire.lines import EDGE_BYTES, LineSplitter, Oversized, outer_members
 
 MAX_BYTES = 600
 MAX_NESTING = 6

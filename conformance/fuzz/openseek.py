@@ -7,9 +7,9 @@ from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.running import scratch
 from conformance.fuzz.stage import ALLOW, CANCEL, DELTA, FAILURE, PROMPT, SESSION_ID, STEER, perform
 from trunkline.events.record import Json
-from trunkline.sessions.engine import Engine
+from trunkline.interfaces.engine import Engine
 from trunkline_openseek import commands, wire
-from trunkline_openseek.engine import OpenseekEngine
+from trunkline_openseek.engine.engine import OpenseekEngine
 from trunkline_openseek.log_file import log_path
 
 

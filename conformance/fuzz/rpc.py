@@ -2,9 +2,8 @@
 
 import os
 from collections import Counter
-from contextlib import nullcontext
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.running import run, scratch, settle
@@ -12,10 +11,10 @@ from conformance.fuzz.stage import LIMITS, Written
 from trunkline.app import Options, open_gateway
 from trunkline.events.record import Json
 from trunkline.wire import codec, rpc
-from trunkline.wire.batch import is_request
 from trunkline.wire.lines import LineSplitter, Oversized
+from trunkline.wire.rpc import is_request
 from trunkline_mcp import protocol
-from trunkline_mcp.front.client import Client
+from trunkline_mcp.front.connection import Client
 
 
 def _request(number: object, method: str, **params: object) -> Json:
@@ -60,7 +59,9 @@ SEEDS = [
 def check(data: bytes) -> None:
     with (
         patch.dict(os.environ, TRUNKLINE_HOME=str(scratch())),
-        patch("trunkline.app.scratch_folder", lambda: nullcontext(scratch())),  # Ours starts a watcher.
+        patch(
+            "trunkline.wire.posix.scratch._new_folder", lambda: (scratch(), Mock())
+        ),  # Ours starts a watcher.
     ):
         run(_converse(LineSplitter(LIMITS.max_message_bytes).feed(data + b"\n")))
 

@@ -18,18 +18,19 @@ from conformance.fuzz.running import run, scratch, settle
 from trunkline.events import commands as cmd
 from trunkline.events import parts
 from trunkline.events import union as ev
+from trunkline.events.ids import UniqueIds
 from trunkline.events.laws import check_laws
 from trunkline.events.record import Json
-from trunkline.sessions import line_engine, workspace
-from trunkline.sessions.endpoint import Endpoint
-from trunkline.sessions.engine import Engine, EngineContext, EngineError
-from trunkline.sessions.ids import UniqueIds
-from trunkline.sessions.run import Run
-from trunkline.sessions.strays import Strays
+from trunkline.interfaces import line_engine, workspace
+from trunkline.interfaces.engine import Engine, EngineContext, EngineError
+from trunkline.interfaces.tools import Endpoint
+from trunkline.sessions.laws.queue import BetweenRuns
+from trunkline.sessions.laws.run import Run
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import LineSplitter, Oversized
-from trunkline.wire.pipes import Outgoing
+from trunkline.wire.posix.pipes import Outgoing
+from trunkline.wire.posix.process import Child
 
 LIMITS = Limits(max_message_bytes=1500, max_nesting=12)
 SESSION_ID = "s"
@@ -73,6 +74,8 @@ class Written:
 
 
 class _Process:
+    lives_until = Child.lives_until
+
     def __init__(self) -> None:
         self.stdin = Written()
         self.stdout = SimpleNamespace(paused=False, drain=lambda: None)
@@ -85,6 +88,9 @@ class _Process:
     def describe_end(self) -> str:
         return "exited"
 
+    def note_stray_json(self, line: bytes) -> None:
+        pass
+
     async def stop(self) -> None:
         self.ended.set()
 
@@ -95,7 +101,7 @@ class _Stage:
     def __init__(self, adapter: type[Engine]) -> None:
         self.stream: list[Json] = [ev.WiringManifest(manifest=_MANIFEST).to_wire()]
         self.run: Run | None = None
-        self._ids, self._strays = UniqueIds(), Strays("fuzz")
+        self._ids, self._between_runs = UniqueIds(), BetweenRuns("fuzz")
         context = EngineContext(
             session_id=SESSION_ID,
             cwd=scratch(),
@@ -142,8 +148,8 @@ class _Stage:
         elif self.run:
             self.run.admit(event)
         else:
-            for stray in self._strays.admit(event):
-                self._put(stray)
+            for shown in self._between_runs.admit(event):
+                self._put(shown)
 
     def _put(self, event: ev.Event) -> None:
         self.stream.append(codec.decode(codec.encode(event.to_wire()), 240))

@@ -13,6 +13,7 @@ def _event(name: str, **payload: object) -> Json:
 _EFFORT = {"name": "effort", "inputHint": "level", "options": [{"value": "low", "label": "Low"}]}
 _GREETING = (
     {"type": "trunkline_hook", "error": None, "has_instructions": True},
+    {"type": "trunkline_gate"},
     {"type": "ready", "model": "a:m", "protocol_version": 3},
     {"type": "models", "models": [{"id": "a:m", "label": "M", "provider": "a"}]},
 )
@@ -24,11 +25,15 @@ _COUNTS = {"message_count_before": 9, "message_count_after": 2}
 
 def _call(tool: str, arguments: Json, **ending: object) -> bytes:
     call = {"tool_call_id": "c", "tool_name": tool}
+    held = {key: arguments.get(key, "") for key in ("path", "command")}
     return json_lines(
         *(*_START, _event("tool_call_started", **call), _event("tool_call_delta", **call, delta='{"path":')),
         _event("tool_call_arguments", **call, arguments=json_lines(arguments).decode()),
         *(_event("question_asked", **call, request_id="q", question="?", kind="approval"), ALLOW),
         _event("tool_execution_started", **call, arguments=arguments),
+        {"type": "trunkline_call", "request_id": "trunkline-1", **call, "action": "run", **held},
+        {"type": "trunkline_found", "request_id": "trunkline-2", "paths": ["a"]},
+        {"type": "trunkline_used", "request_id": "trunkline-3", "place": "a"},
         _event("tool_execution_output", **call, delta="x", stream="stdout"),
         *(_event("tool_execution_completed", **call, status="success", result="patched ", **ending), _DONE),
     )

@@ -6,6 +6,7 @@ import secrets
 
 from conformance.mcp_fixture.methods import CAPABILITIES, IDENTITY, serve
 from conformance.mcp_fixture.steps import Notice, Refusal, report, require, send, steps_of
+from conformance.mcp_fixture.tasks import EXTENSION, about_task, as_task
 
 VERSION = "2026-07-28"
 KEY = "io.modelcontextprotocol/"
@@ -58,7 +59,12 @@ class Modern:
             self.tell(request_id, "notifications/subscriptions/acknowledged", notifications=wanted)
             return
         if method == "server/discover":
-            result = {"supportedVersions": [VERSION], "capabilities": CAPABILITIES}
+            capabilities = CAPABILITIES | {"extensions": {EXTENSION: {}}}
+            result = {"supportedVersions": [VERSION], "capabilities": capabilities}
+        elif method.startswith("tasks/"):
+            result = about_task(method, params)
+        elif method == "tools/call":
+            result = as_task(params, meta[KEY + "clientCapabilities"], self.run(method, params, meta))
         else:
             result = self.run(method, params, meta)
         if method.endswith(("/discover", "/list", "/read")):

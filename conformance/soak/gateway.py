@@ -14,6 +14,7 @@ from tests.support.world import ALLOW_ALL, SERVER, TRUNKLINE, World, until
 
 FLAKY_SERVER = str(Path(SERVER).with_name("flaky_server.py"))
 SERVERS = ("left", "right")
+RULES = {"rules": [{"tool": "*__risk", "action": "ask"}, *ALLOW_ALL["rules"]]}
 NO_PRUNING = {"retention": {"max_bytes": 2**40}}
 
 
@@ -30,6 +31,7 @@ class Gateway:
     def __init__(self, root, front, seed, calls_a_death):
         (root / front).mkdir()
         self.front = front
+        self.servers = SERVERS[:1] if front == "wrap" else SERVERS
         self.world = World(root / front)
         self.folder = self.world.project
         self._edits = 0
@@ -39,11 +41,15 @@ class Gateway:
         self._ids = count()
         self._awaited = {}
         self._unsent = []
-        for name in SERVERS:
+        for name in self.servers:
             (self.folder / name).mkdir()
 
     @contextlib.asynccontextmanager
     async def running(self, *flags, on_notification):
+        folder = self.folder
+        if self.front == "wrap":
+            [name] = self.servers
+            flags, folder = (*flags, "--name", name, "--", *self._command_of(name)), folder / name
         with open(self.folder / "stderr.log", "wb") as stderr:
             self._process = await asyncio.create_subprocess_exec(
                 *(TRUNKLINE, self.front, *self._write_config(), *flags),
@@ -51,7 +57,7 @@ class Gateway:
                 stdout=asyncio.subprocess.PIPE,
                 stderr=stderr,
                 env=self.world.env,
-                cwd=self.folder,
+                cwd=folder,
             )
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -83,8 +89,21 @@ class Gateway:
         assert "result" in response, response
         return response["result"]
 
+    async def control(self, method, **params):
+        """Asks as an operator does."""
+        link = self.world.state / "gateways" / str(self._process.pid)
+        reader, writer = await asyncio.open_unix_connection(link.resolve())
+        with contextlib.closing(writer):
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            writer.write(orjson.dumps(request) + b"\n")
+            response = orjson.loads(await reader.readline())
+        assert "result" in response, response
+
     def edit_config(self):
-        """Replaces one server's process while it has calls in flight, and renames a spare tool."""
+        """Replaces one server's process while it has calls in flight, and renames a spare tool.
+
+        A wrap's server is not the config's, so there the edit denies a spare tool.
+        """
         self._edits += 1
         self._write_config()
 
@@ -98,35 +117,42 @@ class Gateway:
         ]
 
     def count_running(self, program):
-        return sum(program in (process.info["cmdline"] or ()) for process in self.family())
+        """Not a wrap, which has its server's command further on."""
+        return sum(program in (process.info["cmdline"] or ())[:3] for process in self.family())
 
     def footprint(self):
         own = psutil.Process(self._process.pid)
         return Footprint(own.memory_info().rss // 1024, own.num_fds(), own.num_threads(), len(self.family()))
 
     def ran(self):
-        for name in SERVERS:
+        for name in self.servers:
             yield from map(int, (self.folder / name / "ran.log").read_bytes().split())
 
     def server_starts(self):
-        return sum((self.folder / name / "starts").stat().st_size for name in SERVERS)
+        return sum((self.folder / name / "starts").stat().st_size for name in self.servers)
 
     def _flush(self):
         self._process.stdin.write(b"".join(self._unsent))
         self._unsent.clear()
 
+    def _command_of(self, name):
+        return [sys.executable, "-IS", FLAKY_SERVER, f"{self._seed}:{self.front}:{name}", *self._odds]
+
     def _write_config(self):
+        if self.front == "wrap":
+            denial = {"tool": f"*__spare{self._edits % 3}", "action": "deny"}
+            return self.world.config({**NO_PRUNING, "rules": [denial, *RULES["rules"]]})
         servers = {
             name: {
                 "command": sys.executable,
-                "args": ["-IS", FLAKY_SERVER, f"{self._seed}:{self.front}:{name}", *self._odds],
+                "args": self._command_of(name)[1:],
                 "cwd": str(self.folder / name),
                 "env": {"EDITION": str((self._edits + place) // len(SERVERS))},
                 "overrides": {"spare0": {"name": f"renamed{self._edits}"}},
             }
             for place, name in enumerate(SERVERS)
         }
-        return self.world.config({**ALLOW_ALL, **NO_PRUNING, "mcpServers": servers})
+        return self.world.config({**RULES, **NO_PRUNING, "mcpServers": servers})
 
     async def _read(self, on_notification):
         rest = b""

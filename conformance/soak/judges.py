@@ -5,7 +5,8 @@ from collections import Counter
 from conformance.soak.gateway import Footprint
 from trunkline.events.laws import check_laws
 
-RUNS_ALLOWED = {"answered": (1,), "yes": (1,), "no": (0,), "unknown": (0, 1)}
+RUNS_ALLOWED = {"answered": (1,), "yes": (1,), "no": (0,), "held": (0,), "unknown": (0, 1)}
+HELD = "trunkline/held"
 # The allocator and SQLite's cache move a little, and a thread pool may add a worker.
 SLACK = Footprint(resident_kib=4096, descriptors=0, threads=1, processes=0)
 
@@ -18,6 +19,8 @@ def verdict_in(failure):
 
 
 def verdict_of_result(number, result):
+    if HELD in result.get("_meta", {}):
+        return "held"
     failure = result.get("_meta", {}).get("trunkline/failure")
     assert failure or result["content"][0]["text"] == str(number), f"call {number} got {result}"
     return verdict_in(failure)

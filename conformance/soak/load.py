@@ -1,4 +1,4 @@
-"""The two users of the soak: an MCP client that only calls, and an editor that gets through sessions."""
+"""The users of the soak: MCP clients that only call, and an editor that gets through sessions."""
 
 import asyncio
 import random
@@ -11,20 +11,23 @@ from pathlib import Path
 import orjson
 
 from conformance.soak.gateway import FLAKY_SERVER, SERVERS
-from conformance.soak.judges import RosterChain, verdict_of_result
+from conformance.soak.judges import HELD, RosterChain, verdict_of_result
 
 ENGINE = str(Path(__file__).with_name("engine.py"))
 CALLS_IN_FLIGHT, SESSIONS_AT_ONCE, ENGINE_DEATH_ODDS = 64, 4, 0.01
+# Primes, so that each falls on every server, and on long calls too.
+CALLS_A_TASK, CALLS_A_QUESTION = 23, 199
 ROSTER = "trunkline/roster"
 
 _numbers = count()
 
 
-def new_call(server):
+def new_call(prefix):
     """Its number is its own. A few are long enough for a server to die with half of one read."""
     number = next(_numbers)
     padding = "x" * (number * 37 % 9000) if number % 61 == 0 else ""
-    return {"name": f"{server}__work", "arguments": {"n": number, "pad": padding}}
+    tool = "job" if number % CALLS_A_TASK == 0 else "work"
+    return {"name": f"{prefix}{tool}", "arguments": {"n": number, "pad": padding}}
 
 
 async def share_out(jobs, work, width):
@@ -38,48 +41,102 @@ async def share_out(jobs, work, width):
 
 
 class Client:
+    """Its servers start on use. It cannot be asked, so what needs permission is held."""
+
     def __init__(self, gateway):
         self.gateway = gateway
         self.told = {}
-        self.roster = None
+        self.tally = Counter()
 
     def running(self):
-        return self.gateway.running(on_notification=self._hear)
+        return self.gateway.running("--lazy", on_notification=self._hear)
+
+    async def be_remembered(self):
+        async with self.running():
+            await self._greet()
 
     async def greet(self):
+        await self._greet()
+        assert not self.gateway.count_running(FLAKY_SERVER), "a remembered server started before its use"
+
+    async def work(self, calls):
+        servers = self.gateway.servers
+        await share_out((servers[it % len(servers)] for it in range(calls)), self._call, CALLS_IN_FLIGHT)
+
+    def is_at_rest(self):
+        return self.gateway.count_running(FLAKY_SERVER) == len(self.gateway.servers)
+
+    async def _greet(self):
         info = {"name": "soak", "version": "1"}
         await self.gateway.result(
             "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=info
         )
         self.gateway.send(method="notifications/initialized")
-        self.roster = RosterChain(*await self._list())
+        return await self.gateway.result("tools/list")
 
-    async def work(self, calls):
-        await share_out((SERVERS[it % len(SERVERS)] for it in range(calls)), self._call, CALLS_IN_FLIGHT)
+    async def _call(self, server):
+        call = new_call("" if self.gateway.front == "wrap" else f"{server}__")
+        number = call["arguments"]["n"]
+        if call["name"].endswith("job"):
+            result = await self._run_task(call)
+        elif number % CALLS_A_QUESTION == 0:
+            result = await self._get_approval(call)
+        else:
+            result = await self.gateway.result("tools/call", **call)
+        verdict = self.told[number] = verdict_of_result(number, result)
+        if verdict in ("unknown", "yes") and number % CALLS_A_TASK and number % CALLS_A_QUESTION:
+            await self._expect_held(call, "held repeats")
 
-    def is_at_rest(self):
-        return self.gateway.count_running(FLAKY_SERVER) == len(SERVERS)
+    async def _run_task(self, call):
+        """An engine's call of the same tool leaves the task to the gateway."""
+        task = (await self.gateway.result("tools/call", **call, task={}))["task"]
+        self.tally["tasks"] += 1
+        return await self.gateway.result("tasks/result", taskId=task["taskId"])
+
+    async def _get_approval(self, call):
+        """Every other one is approved, which is good for one run."""
+        call = call | {"name": call["name"].replace("work", "risk")}
+        held = await self._expect_held(call, "held by a rule")
+        if call["arguments"]["n"] % 2:
+            return held
+        await self.gateway.control("approve", call=held["_meta"][HELD]["callId"])
+        result = await self.gateway.result("tools/call", **call)
+        assert HELD not in result.get("_meta", {}), f"{call} was approved, and got {result}"
+        if not result.get("isError"):
+            await self._expect_held(call, "held after an approved run")
+        return result
+
+    async def _expect_held(self, call, kind):
+        result = await self.gateway.result("tools/call", **call)
+        assert HELD in result.get("_meta", {}), f"{call} should be {kind}, and got {result}"
+        self.tally[kind] += 1
+        return result
+
+    def _hear(self, message):
+        pass
+
+
+class FollowingClient(Client):
+    """It follows the roster by deltas. A wrap passes on its server's notifications, which have none."""
 
     async def compare_roster(self):
         """A delta may cross the listing, which is then taken again."""
         while True:
-            length, listing = self.roster.length, await self._list()
+            length, listing = self.roster.length, await self.gateway.result("tools/list")
             await self.gateway.result("ping")
             if length == self.roster.length:
-                return self.roster.compare(*listing)
+                return self.roster.compare(*_roster_in(listing))
 
-    async def _call(self, server):
-        call = new_call(server)
-        number = call["arguments"]["n"]
-        self.told[number] = verdict_of_result(number, await self.gateway.result("tools/call", **call))
-
-    async def _list(self):
-        listing = await self.gateway.result("tools/list")
-        return listing["_meta"][ROSTER]["digest"], listing["tools"]
+    async def _greet(self):
+        self.roster = RosterChain(*_roster_in(await super()._greet()))
 
     def _hear(self, message):
         if message["method"] == "notifications/tools/list_changed":
             self.roster.apply(message["params"]["_meta"][ROSTER])
+
+
+def _roster_in(listing):
+    return listing["_meta"][ROSTER]["digest"], listing["tools"]
 
 
 class Editor:
@@ -113,7 +170,7 @@ class Editor:
         return opening["sessionId"]
 
     def _prompt(self, session, chance, death_odds=ENGINE_DEATH_ODDS):
-        calls = [new_call(chance.choice(SERVERS)) for _ in range(chance.randint(1, 16))]
+        calls = [new_call(f"{chance.choice(SERVERS)}__") for _ in range(chance.randint(1, 16))]
         order = orjson.dumps({"seed": chance.random(), "deathOdds": death_odds, "calls": calls}).decode()
         self.prompts[session] += 1
         return self.gateway.request(

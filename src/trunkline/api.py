@@ -10,27 +10,31 @@ from pathlib import Path
 from typing import Self
 
 from trunkline import app
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
 from trunkline.events import commands, parts
 from trunkline.events import union as events
 from trunkline.events.commands import CommandRefused
-from trunkline.events.failure import Failure, GateOutcome
+from trunkline.events.failure import HELD_KEY, Failure, GateOutcome
+from trunkline.events.ids import new_id
 from trunkline.events.record import Json
-from trunkline.hub import awaiting
+from trunkline.hub import awaitable
 from trunkline.hub import hub as hubs
-from trunkline.hub.connection import Asker
-from trunkline.hub.pool import Offer
-from trunkline.sessions import cards
+from trunkline.interfaces.connection import Requester
+from trunkline.interfaces.engine import EngineError
+from trunkline.interfaces.errors import StoreError
+from trunkline.interfaces.hub import ClientProfile
+from trunkline.interfaces.line_engine import LineEngine
+from trunkline.redaction import redact_our_log_records
 from trunkline.sessions import session as sessions
-from trunkline.sessions.engine import EngineError
-from trunkline.sessions.ids import new_id
-from trunkline.sessions.line_engine import LineEngine
-from trunkline.store.errors import StoreError
+from trunkline.sessions.tools import open_call
+from trunkline.store import decisions
+from trunkline.store.decisions import DecisionRefused
 from trunkline.wire import codec
 
 __all__ = [
     "CommandRefused",
     "ConfigError",
+    "DecisionRefused",
     "EngineError",
     "Failure",
     "Gateway",
@@ -97,6 +101,8 @@ class ToolResult:
     failure: Failure | None
     """Set if the gateway could not complete the call."""
     gate: GateOutcome | None
+    held: str | None = None
+    """If the call is held, the id to give to `Gateway.approve`."""
 
 
 class Hub:
@@ -116,13 +122,15 @@ class Hub:
     async def call(
         self, name: str, arguments: Json | None = None, *, idempotency_key: str | None = None
     ) -> ToolResult:
-        """A failure is a result, never an exception. A call that a rule says to ask about is refused."""
+        """A failure is a result, never an exception. A call that needs the user's permission is held."""
         codec.encode(arguments)  # What is not JSON raises here, before anything is begun.
         params = {"name": name, "arguments": arguments or {}}
-        call = self._hub.new_call(new_id("call"), params, Asker(self), idempotency_key)
-        ending = await awaiting.finish(call, lambda options: call.settle(None), lambda progress: None)
-        text = cards.end(call.id, name, ending).output_text()
-        return ToolResult(ending.result, text, ending.is_error, ending.failure, ending.gate)
+        call = self._hub.new_call(new_id("call"), params, Requester(self), idempotency_key)
+        outcome = await awaitable.finish(call, lambda options: call.settle(None), lambda progress: None)
+        text = open_call.end_event(call.id, name, outcome).output_text()
+        is_held = outcome.status == "refused" and HELD_KEY in outcome.result.get("_meta", {})
+        held = call.id if is_held else None
+        return ToolResult(outcome.result, text, outcome.is_error, outcome.failure, outcome.gate, held)
 
     def close(self) -> None:
         self._hub.close()
@@ -138,9 +146,24 @@ class Gateway:
 
     async def open_hub(self, cwd: _Path = ".") -> Hub:
         """Waits up to 15 s for the servers to start."""
-        hub = self._gateway.open_hub(new_id("hub"), Offer.rooted_at(_folder(cwd)))
-        await awaiting.wait_for_servers(hub)
+        hub = self._gateway.services.hubs.open(new_id("hub"), ClientProfile.rooted_at(_folder(cwd)))
+        await awaitable.wait_for_servers(hub)
         return Hub(hub)
+
+    async def held_calls(self) -> list[Json]:
+        """Every client's, newest first, as lines of the ledger. Raises StoreError."""
+        held = await self._gateway.store.ledger.without_blocking(lambda ledger: ledger.held())
+        return [it.to_wire() for it in held]
+
+    async def approve(self, call_id: str) -> None:
+        """Let a held call run once, if it is made again in time. Raises DecisionRefused or StoreError."""
+        await self._gateway.store.ledger.without_blocking(lambda it: decisions.approve(it, call_id))
+
+    async def settle(self, call_id: str, *, ran: bool | None, note: str = "") -> None:
+        """Record whether a call in doubt ran. None takes that back. Raises DecisionRefused or StoreError."""
+        if not isinstance(ran, bool | None):
+            raise TypeError(f"ran must be True, False or None, and not {ran!r}.")
+        await self._gateway.store.ledger.without_blocking(lambda it: decisions.settle(it, call_id, ran, note))
 
 
 @asynccontextmanager
@@ -148,6 +171,7 @@ async def open_gateway(
     *, engine: str | None = None, engine_command: str | None = None, config: Iterable[_Path] | _Path = ()
 ) -> AsyncIterator[Gateway]:
     """The arguments are the command line's flags. On the way out, every engine and server has ended."""
+    redact_our_log_records()
     files = (config,) if isinstance(config, str | os.PathLike) else config
     async with app.open_gateway(app.Options(engine, engine_command, tuple(map(Path, files)))) as gateway:
         yield Gateway(gateway)

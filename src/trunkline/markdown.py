@@ -19,3 +19,8 @@ def code(line: str) -> str:
 def escaped(text: str) -> str:
     plain = _MARKUP.sub(lambda match: "".join(f"\\{character}" for character in match[0]), text)
     return plain.replace("\n", "  \n")
+
+
+def written(path: str, text: str) -> str:
+    """In place of a diff that cannot be made."""
+    return f"The old text of {code(path)} is unknown. The new text is:\n\n{fenced(text)}"

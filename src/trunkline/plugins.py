@@ -1,26 +1,53 @@
-"""Finds the adapters by their entry points: ours and a third party's alike."""
+"""Finds the adapters by their entry points: ours and a third party's alike.
 
+It reads each package's `entry_points.txt` itself. `importlib.metadata` would bring in the standard library's
+mail and zip packages, which cost a wrap a twentieth of its launch and of its memory.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoints, distributions
-from typing import Any, Literal
+from pkgutil import resolve_name
+from typing import Any, Literal, get_args
 
 _Group = Literal["fronts", "engines", "tools"]
 
 
 def names(group: _Group) -> set[str]:
-    return _installed(group).names
+    return set(_installed()[f"trunkline.{group}"])
 
 
 def load(group: _Group, name: str) -> Any:
-    return _installed(group)[name].load()
+    return resolve_name(_installed()[f"trunkline.{group}"][name])
 
 
 @cache
-def _installed(group: _Group) -> EntryPoints:
-    return _everything_installed().select(group=f"trunkline.{group}")
+def _installed() -> dict[str, dict[str, str]]:
+    return entry_points(sys.path)
 
 
-@cache
-def _everything_installed() -> EntryPoints:
-    """Asked by group, it would read every package's metadata again for each."""
-    return EntryPoints(it for package in distributions() for it in package.entry_points)
+def entry_points(search_path: list[str]) -> dict[str, dict[str, str]]:
+    """Each of our groups, with the `module:attribute` of each name. As with imports, the first one wins."""
+    groups: dict[str, dict[str, str]] = {f"trunkline.{it}": {} for it in get_args(_Group)}
+    for text in _declarations(search_path):
+        group = None
+        for line in map(str.strip, text.splitlines()):
+            name, is_entry, target = line.partition("=")
+            if line.startswith("["):
+                group = groups.get(line.strip("[]"))
+            elif group is not None and is_entry and not line.startswith(("#", ";")):
+                group.setdefault(name.strip(), target.partition("[")[0].replace(" ", ""))  # Less its extras.
+    return groups
+
+
+def _declarations(search_path: list[str]) -> Iterator[str]:
+    for folder in search_path:
+        try:
+            packages = [it for it in os.listdir(folder or ".") if it.endswith((".dist-info", ".egg-info"))]
+        except OSError:
+            continue
+        for package in packages:
+            with suppress(OSError), open(os.path.join(folder, package, "entry_points.txt"), "rb") as file:
+                yield file.read().decode(errors="replace")

@@ -2,6 +2,9 @@
 
 The script is a JSON file. `initialize`, `session/new` and any other method name give what to add to that
 method's result, or with `error` the error to answer with. `replay` has the updates of a `session/load`.
+`needs_login` has the methods that fail with -32000 unless a file `logged-in` was there at the start, or this
+process has been authenticated. Started with `--sign-in`, it only makes that file, with `$ACCOUNT` in it.
+`unknown` has the ids that it refuses to load or resume, and `unanswered` the methods that it ignores.
 `prompts` maps a phrase in the prompt to steps, each with one of these keys:
 
     say      text; `{result}` is the answer to the last request or hub call
@@ -13,7 +16,7 @@ method's result, or with `error` the error to answer with. `replay` has the upda
     until    `cancel`, or a file to wait for
     deaf     a method to request without end, while reading nothing
     exit     a status to exit with
-    end      the answer to the prompt: `result` or `error`
+    end      the answer to the prompt: `result` or `error`; with `goes_on`, the later steps are still played
 """
 
 import json
@@ -38,7 +41,7 @@ writing = threading.Lock()
 cancelled = threading.Event()
 ids = count()
 answers = {}
-state = {"result": "", "session": SESSION}
+state = {"result": "", "session": SESSION, "is_logged_in": os.path.exists("logged-in")}
 
 
 def write(line):
@@ -119,24 +122,37 @@ def play(step):
 
 
 def run(request_id, params):
+    state["session"] = params["sessionId"]
     said = "".join(block.get("text", "") for block in params["prompt"]).rpartition("</gateway-note>")[2]
+    is_answered = False
     for step in next((it for phrase, it in SCRIPT.get("prompts", {}).items() if phrase in said), []):
         if "end" in step:
-            return send(id=request_id, **step["end"])
-        play(step)
+            send(id=request_id, **step["end"])
+            is_answered = True
+            if not step.get("goes_on"):
+                break
+        else:
+            play(step)
         if cancelled.is_set():
             break
-    return send(id=request_id, result={"stopReason": "cancelled" if cancelled.is_set() else "end_turn"})
+    if not is_answered:
+        send(id=request_id, result={"stopReason": "cancelled" if cancelled.is_set() else "end_turn"})
 
 
 def answer(method, params):
     scripted = SCRIPT.get(method, {})
     if "error" in scripted:
         return scripted
+    if method in ("session/load", "session/resume") and params["sessionId"] in SCRIPT.get("unknown", ()):
+        return {"error": {"code": -32002, "message": "No such session"}}
     if params.get("mcpServers") and any(
         "hub" in it for steps in SCRIPT.get("prompts", {}).values() for it in steps
     ):
         connect(params["mcpServers"][0])
+    if method in ("authenticate", "logout"):
+        state["is_logged_in"] = method == "authenticate"
+        told = "authenticated" if state["is_logged_in"] else "unauthenticated"
+        send(method="auth/status_update", params={"state": told})
     if method == "session/load":
         state["session"] = params["sessionId"]
         for payload in SCRIPT.get("replay", ()):
@@ -146,6 +162,9 @@ def answer(method, params):
 
 
 def main():
+    if "--sign-in" in sys.argv:
+        Path("logged-in").write_text(os.environ.get("ACCOUNT", ""))
+        return
     for line in sys.stdin:
         with reading, open("agent.log", "a") as log:
             log.write(line)
@@ -153,12 +172,14 @@ def main():
         method, params = message.get("method"), message.get("params")
         if method is None:
             answers.get(message["id"], queue.Queue()).put(message)
+        elif method in SCRIPT.get("needs_login", ()) and not state["is_logged_in"]:
+            send(id=message["id"], error={"code": -32000, "message": "Authentication required"})
         elif method == "session/cancel":
             cancelled.set()
         elif method == "session/prompt":
             cancelled.clear()
             threading.Thread(target=run, args=(message["id"], params), daemon=True).start()
-        else:
+        elif "id" in message and method not in SCRIPT.get("unanswered", ()):
             send(id=message["id"], **answer(method, params))
     os._exit(0)
 

@@ -12,6 +12,7 @@ PREFIX = "io.modelcontextprotocol/"
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {"name": {"type": "string"}}}}
 SIZE = {"type": "string", "enum": ["s", "l"], "enumNames": ["Small", "Large"]}
 PICK = {"message": "Size?", "requestedSchema": {"type": "object", "properties": {"size": SIZE}}}
+VISIT = {"mode": "url", "message": "Log in", "url": "https://a.test/", "elicitationId": "1"}
 QUESTIONS = {
     "elicit": {"method": "elicitation/create", "params": FORM},
     "pick": {"method": "elicitation/create", "params": PICK},
@@ -20,6 +21,7 @@ QUESTIONS = {
         "method": "sampling/createMessage",
         "params": {"messages": [], "maxTokens": 9, "tools": []},
     },
+    "visit": {"method": "elicitation/create", "params": VISIT},
     "roots": {"method": "roots/list", "params": {}},
 }
 CAPABILITIES = {
@@ -116,7 +118,8 @@ def answer(request_id, method, params):
     elif method == "tools/call":
         call(request_id, params)
     elif method == "prompts/list":
-        reply(request_id, prompts=[{"name": name} for name in prompts])
+        arguments = [{"name": "who", "required": True}]
+        reply(request_id, prompts=[{"name": name, "arguments": arguments} for name in prompts])
     elif method == "prompts/get":
         text = f"{NAME} {params['name']} {params['arguments']['who']}"
         reply(request_id, messages=[{"role": "user", "content": {"type": "text", "text": text}}])

@@ -5,13 +5,15 @@ from types import SimpleNamespace
 
 from tests.support.world import SERVER, until
 from trunkline.events import commands as cmd
+from trunkline.events.failure import GateOutcome
+from trunkline.events.ids import new_id
 from trunkline.events.laws import check_laws
-from trunkline.events.parts import EngineInfo, Leg, Manifest
-from trunkline.events.union import WiringManifest
+from trunkline.events.parts import ALLOW_ONCE, REJECT, EngineInfo, Leg, Manifest
+from trunkline.events.text_batch import parted
+from trunkline.events.union import PermissionRequest, WiringManifest
+from trunkline.interfaces.engine import EngineContext
+from trunkline.interfaces.tools import Endpoint
 from trunkline.sessions import recovery
-from trunkline.sessions.bursts import parted
-from trunkline.sessions.endpoint import Endpoint
-from trunkline.sessions.engine import EngineContext
 from trunkline.wire.limits import Limits
 
 
@@ -33,10 +35,47 @@ def lawful(history):
     return events
 
 
+class PlainGate:
+    """Has no rules. It asks what the engine itself asks, and allows the rest."""
+
+    def __init__(self, emit):
+        self._emit = emit
+        self._asked = {}
+
+    def decide(self, use):
+        return None if use.engine_asks else _outcome(True)
+
+    def check(self, use, call_id, on_decided, on_chosen=None, options=(ALLOW_ONCE, REJECT), **shown):
+        if outcome := self.decide(use):
+            on_decided(outcome)
+        else:
+            request_id = new_id("ask")
+            self._asked[request_id] = options, on_chosen, on_decided
+            self._emit(
+                PermissionRequest(request_id=request_id, tool_call_id=call_id, options=options, **shown)
+            )
+        return lambda: None
+
+    def takes(self, command):
+        if not (isinstance(command, cmd.Answer) and command.request_id in self._asked):
+            return False
+        options, on_chosen, on_decided = self._asked.pop(command.request_id)
+        choice = next((it for it in options if it.option_id == command.option_id), None)
+        if choice and on_chosen:
+            on_chosen(choice)
+        on_decided(_outcome(choice and choice.allows))
+        return True
+
+
+def _outcome(allows):
+    return GateOutcome(disposition="allowed" if allows else "denied", origin="gateway", settlement="user")
+
+
 class Driver:
     def __init__(self, world, adapter, argv, session_id="s1"):
         self.events = []
         self.chosen = {}
+        self._gate = PlainGate(lambda event: context.emit(event))
         context = EngineContext(
             session_id=session_id,
             cwd=world.project,
@@ -50,9 +89,13 @@ class Driver:
             instructions=SimpleNamespace(text=str, are_in_system_prompt=lambda: None),
             is_hub_tool=lambda tool: tool == "echo",
             chosen=self.chosen,
+            permissions=self._gate,
         )
         self.engine = adapter(context)
-        self.send = self.engine.send
+
+    def send(self, command):
+        if not self._gate.takes(command):
+            self.engine.send(command)
 
     async def __aenter__(self):
         try:

@@ -1,14 +1,11 @@
 """An ACP client that checks every line that the gateway sends, and its event streams when it closes."""
 
 import asyncio
-import contextlib
 import json
 from itertools import count
 
-import psutil
-
 from tests.support.acp_schema import check_message
-from tests.support.world import living, read_lines, until
+from tests.support.world import family_of, living, read_lines, until
 from trunkline.events.laws import check_laws
 
 NOTICES = {"session": {"notices": {}}}
@@ -97,10 +94,7 @@ class Editor:
         return (self.world.root / "stderr.log").read_text()
 
     def family(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            gateway = psutil.Process(self.process.pid)
-            return [gateway, *gateway.children(recursive=True)]
-        return []
+        return family_of(self.process)
 
     async def close(self):
         """Close stdin. Every process must end by itself, and every session's stream must be lawful."""
@@ -110,7 +104,7 @@ class Editor:
         self.reading.set()
         self.process.stdin.close()
         try:
-            await until(lambda: not living(family), seconds=5)
+            await until(lambda: not living(family))
         finally:
             for process in living(family):
                 process.kill()
@@ -161,7 +155,7 @@ class Thread:
         result = await self.editor.request(
             "session/set_config_option", sessionId=self.id, configId=option, value=value
         )
-        return values(result)
+        return values(result, with_engine=option == "engine")
 
     def begin(self, *blocks):
         self.start_afresh()
@@ -215,8 +209,10 @@ class Thread:
         return [event for event in events if kind in (None, event["type"])]
 
 
-def values(result):
-    return {option["id"]: option["currentValue"] for option in result["configOptions"]}
+def values(result, *, with_engine=False):
+    """Whether the option `engine` is offered depends on what this machine has installed."""
+    options = (it for it in result["configOptions"] if with_engine or it["id"] != "engine")
+    return {option["id"]: option["currentValue"] for option in options}
 
 
 def words(update):

@@ -64,7 +64,7 @@ class EventsClient:
     async def close(self):
         self.process.stdin.close()
         try:
-            async with asyncio.timeout(15):
+            async with asyncio.timeout(30):
                 await self._reader
                 assert await self.process.wait() == 0
         finally:

@@ -7,6 +7,7 @@ import pytest
 from tests.support.editor import Editor
 from tests.support.events_client import EventsClient
 from tests.support.mcp_clients import Gateway
+from tests.support.memory_gateway import MemoryEditor, as_the_gateways_process
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 from tests.support.world import World, full
@@ -23,8 +24,8 @@ OFFLINE_SYMPHONY = {
 
 
 @pytest.fixture
-def world(tmp_path):
-    return World(tmp_path.resolve())
+def world(tmp_path, request):
+    return World(tmp_path.resolve(), is_cold=bool(request.node.get_closest_marker("full")))
 
 
 @pytest.fixture
@@ -41,6 +42,23 @@ async def launch(world):
     yield start
     for editor in editors:
         await editor.close()
+
+
+@pytest.fixture
+async def in_memory(world, monkeypatch):
+    """Like `launch`, but starts no process. It takes the engine's script and the config."""
+    editors = []
+
+    async def start(script, settings=None, *, capabilities=None, greet=True):
+        editors.append(editor := await MemoryEditor.start(world, script, settings or {}))
+        if greet:
+            await editor.request("initialize", protocolVersion=1, clientCapabilities=capabilities or {})
+        return editor
+
+    with as_the_gateways_process(world, monkeypatch):
+        yield start
+        for editor in editors:
+            await editor.close()
 
 
 @pytest.fixture

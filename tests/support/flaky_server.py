@@ -1,6 +1,7 @@
 """An MCP server that dies at seeded random points, and logs each call that it runs before anything else.
 
 Its arguments are a seed and, if wanted, the odds of dying at each point and of changing its tools in a call.
+With those it also has the tools `risk`, and `job`, which needs a task. A death forgets every other task.
 """
 
 import json
@@ -15,7 +16,12 @@ with open("starts", "ab", buffering=0) as starts:  # A byte for each, since two 
     life = starts.tell() - 1
 chance = random.Random(f"{sys.argv[1]}:{life}")
 death_odds, change_odds = map(float, sys.argv[2:] or (0.002, 0))
-spare_tools = []
+capabilities, tools = {"tools": {"listChanged": True}}, [{"name": "work", "inputSchema": {}}]
+if change_odds:
+    capabilities["tasks"] = {"cancel": {}, "requests": {"tools": {"call": {}}}}
+    tools.append({"name": "risk", "inputSchema": {}})
+    tools.append({"name": "job", "inputSchema": {}, "execution": {"taskSupport": "required"}})
+spare_tools, tasks = [], set()
 ran = os.open("ran.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 read_size = chance.choice([50, 1000, 4096, 65536])
 
@@ -40,6 +46,21 @@ def maybe_change_tools():
         send(method="notifications/tools/list_changed")
 
 
+def result_of(number):
+    return {"content": [{"type": "text", "text": str(number)}]}
+
+
+def task_of(number, status):
+    moments = dict.fromkeys(("createdAt", "lastUpdatedAt"), "2026-01-01T00:00:00Z")
+    return {"taskId": str(number), "status": status, "ttl": None, "pollInterval": 50, **moments}
+
+
+def answer_about_task(method, number):
+    if number % 2 and number not in tasks:
+        return {"error": {"code": -32602, "message": "No such task"}}
+    return {"result": result_of(number) if method == "tasks/result" else task_of(number, "completed")}
+
+
 def lines():
     rest = b""
     while data := os.read(0, read_size):
@@ -50,10 +71,9 @@ def lines():
 for line in lines():
     request = json.loads(line)
     if request["method"] == "initialize":
-        capabilities = {"tools": {"listChanged": True}}
         send(id=request["id"], result={"protocolVersion": "2025-11-25", "capabilities": capabilities})
     elif request["method"] == "tools/list":
-        send(id=request["id"], result={"tools": [{"name": "work", "inputSchema": {}}, *spare_tools]})
+        send(id=request["id"], result={"tools": [*tools, *spare_tools]})
         if 10 <= life < 14:  # Enough deaths in a row for the gateway to stop resending.
             select.select([0], [], [])
             os._exit(1)
@@ -65,4 +85,11 @@ for line in lines():
         maybe_change_tools()
         send(method="notifications/progress", params={**request["params"]["_meta"], "progress": 1})
         maybe_die()
-        send(id=request["id"], result={"content": [{"type": "text", "text": str(number)}]})
+        if "task" in request["params"]:
+            tasks.add(number)
+            send(id=request["id"], result={"task": task_of(number, "working")})
+        else:
+            send(id=request["id"], result=result_of(number))
+    elif request["method"].startswith("tasks/"):
+        maybe_die()
+        send(id=request["id"], **answer_about_task(request["method"], int(request["params"]["taskId"])))

@@ -1,18 +1,24 @@
-"""Hubs in the test's own process, with real server processes behind them."""
+"""Hubs in the test's own process, with server processes behind them, or else their twins in memory."""
 
 import asyncio
 import contextlib
 
 import anyio
 
+from tests.support import memory_server
 from trunkline.config.entries import Rule, ServerConfig
 from trunkline.config.model import ContextSettings, Retention
-from trunkline.hub.booking import Books
-from trunkline.hub.connection import Asker
-from trunkline.hub.gate import Gate
-from trunkline.hub.hub import Hub, Plan
+from trunkline.events.ids import new_id
+from trunkline.hub.calls import delivery
+from trunkline.hub.calls.gate import Gate
+from trunkline.hub.calls.ledger_scope import LedgerScope
+from trunkline.hub.holds import Holds
+from trunkline.hub.hub import Hub
 from trunkline.hub.naming import Naming
-from trunkline.hub.pool import Offer, ServerPool
+from trunkline.hub.routing import HubConfig
+from trunkline.hub.servers.pool import ServerPool
+from trunkline.interfaces.connection import Requester
+from trunkline.interfaces.hub import ClientProfile
 from trunkline.store.store import Store
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect
@@ -20,14 +26,16 @@ from trunkline_mcp.upstream.connection import connect
 ALLOW = [[{"tool": "*", "action": "allow"}]]
 
 
-class Caller:
+class CallListener:
     """One call. Awaiting it gives its outcome."""
 
-    def __init__(self, hub, name, **arguments):
+    def __init__(self, hub, name, *how, **arguments):
+        """`how` is the key, and what else `new_call` takes after it."""
         self.options = None
+        self.questions = []
         self.progress = []
         self._outcome = asyncio.get_running_loop().create_future()
-        self.call = hub.new_call("id", {"name": name, "arguments": arguments}, Asker(hub))
+        self.call = hub.new_call(new_id("call"), {"name": name, "arguments": arguments}, Requester(hub), *how)
         self.call.start(self)
 
     def ask_permission(self, options):
@@ -35,6 +43,9 @@ class Caller:
 
     def progressed(self, progress):
         self.progress.append(progress)
+
+    def asked(self, question, respond):
+        self.questions.append(respond)
 
     def finished(self, ending):
         self._outcome.set_result(ending)
@@ -47,20 +58,34 @@ def verdict(outcome):
     return outcome.failure.kind, outcome.failure.delivered, outcome.failure.safe_to_retry
 
 
+def pass_time(monkeypatch, hub, seconds):
+    """For the deadlines of calls alone. A test can then give them long limits, and need not be quick."""
+    now = delivery.monotonic
+    monkeypatch.setattr(delivery, "monotonic", lambda: now() + seconds)
+    for call in [it for member in hub.members for it in member.server.calls]:
+        call.check_deadline()
+
+
 @contextlib.asynccontextmanager
-async def hubs(world, **limits):
+async def hubs(world, in_memory=False, **limits):
     """Yields a function that opens a hub. They all share one pool."""
     opened, store = [], Store(world.state, Retention())
     async with anyio.create_task_group() as group:
-        pool = ServerPool(group, connect, Limits(**limits))
+        pool = ServerPool(
+            group, memory_server.connect if in_memory else connect, Limits(**{"server_wait_sec": 30} | limits)
+        )
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
             entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
-            plan = Plan(
+            plan = HubConfig(
                 entries, [[Rule(**it) for it in file] for file in rules], Naming(64, ()), ContextSettings()
             )
-            gate, offer = Gate(store.grants, project, asks=True), Offer.rooted_at(project)
-            opened.append(hub := Hub("test", plan, offer, pool, gate, Books(store.ledger)))
+            gate, profile = Gate(store.grants, project, asks=True), ClientProfile.rooted_at(project)
+            opened.append(
+                hub := Hub(
+                    "test", plan, profile, pool, gate, LedgerScope(store.ledger), Holds(store.definitions)
+                )
+            )
             await hub.take_baseline()
             return hub
 
@@ -73,7 +98,7 @@ async def hubs(world, **limits):
 
 
 @contextlib.asynccontextmanager
-async def one_hub(world, entry, rules=ALLOW, **limits):
+async def one_hub(world, entry, rules=ALLOW, in_memory=False, **limits):
     """A hub with one server, whose tools have no prefix."""
-    async with hubs(world, **limits) as open_hub:
+    async with hubs(world, in_memory, **limits) as open_hub:
         yield await open_hub({"files": {"prefix": "", **entry}}, rules)

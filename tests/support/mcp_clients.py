@@ -10,10 +10,12 @@ from itertools import count
 from pathlib import Path
 
 import httpx2
-import psutil
+import mcp_types
 from mcp_types import methods
 
-from tests.support.world import living, until
+from tests.support import linux
+from tests.support.world import family_of, living, until
+from trunkline.interfaces.front import CLIENT_VARIABLE
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 PREFIX = "io.modelcontextprotocol/"
@@ -23,6 +25,14 @@ ANSWERS = {
     "roots/list": {"roots": [{"uri": "file:///work"}]},
 }
 ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
+WITH_TASKS = {"extensions": {PREFIX + "tasks": {}}}
+TASK_RESULTS = {
+    "tools/call": mcp_types.CreateTaskResult,
+    "tasks/get": mcp_types.GetTaskResult,
+    "tasks/cancel": mcp_types.CancelTaskResult,
+    "tasks/list": mcp_types.ListTasksResult,
+    "tasks/result": mcp_types.CallToolResult,
+}
 
 
 def asking_server(era, name="a", **settings):
@@ -30,8 +40,30 @@ def asking_server(era, name="a", **settings):
     return {"command": sys.executable, "args": ["-IS", script, era, name], **settings}
 
 
+def listing_server(world, *stages, era="modern", announces=True, name="script", **settings):
+    capabilities = {"tools": {"listChanged": announces}, "prompts": {}, "resources": {}}
+    script = world.write_json(f"{name}.json", {"era": era, "capabilities": capabilities, "stages": stages})
+    program = str(Path(__file__).with_name("listing_server.py"))
+    return {"command": sys.executable, "args": ["-IS", program, script], **settings}
+
+
 def said(result):
     return json.loads(result["content"][0]["text"])
+
+
+def check_result(method, revision, result):
+    """The SDK has no types for the tasks of 2026-07-28, which the official suite checks."""
+    if not (method.startswith("tasks/") or "task" in result or result.get("resultType") == "task"):
+        methods.validate_server_result(method, revision, result)
+    elif revision != MODERN:
+        TASK_RESULTS[method].model_validate(result)
+
+
+def check_notification(method, revision, params):
+    if method == "notifications/tasks/status":
+        mcp_types.TaskStatusNotificationParams.model_validate(params)
+    elif method != "notifications/tasks":
+        methods.parse_server_notification(method, revision, params)
 
 
 class Refused(Exception):
@@ -44,6 +76,8 @@ class Gateway:
     """One `trunkline mcp` process."""
 
     def __init__(self, world, process, log):
+        self.headers = {}
+        """Where the system cannot say who has connected, the user needs a token."""
         self.world = world
         self.process = process
         self.log = log
@@ -52,10 +86,16 @@ class Gateway:
 
     @classmethod
     async def start(cls, world, transport, servers, *flags, **settings):
-        flags = (*flags, *world.config({"mcpServers": servers, "limits": {"drain_sec": 0}, **settings}))
+        # The first list must not go out without a server that a busy machine is slow to start.
+        limits = {"drain_sec": 0, "server_wait_sec": 30} | settings.pop("limits", {})
+        flags = (*flags, *world.config({"mcpServers": servers, "limits": limits, **settings}))
         log = next(it for it in (world.root / f"stderr-{n}.log" for n in count()) if not it.exists())
-        process = await world.spawn("mcp", *flags, *(["--http", "0"] if transport == "http" else []), log=log)
+        has_tokens = {"clients", "oidc"} & settings.keys() or CLIENT_VARIABLE in world.env
+        token = None if transport != "http" or has_tokens or linux.HAS_EVIDENCE else "the-users-own"
+        flags = (*flags, "--http", "0") if transport == "http" else flags
+        process = await world.spawn("mcp", *flags, log=log, env={CLIENT_VARIABLE: token} if token else None)
         gateway = cls(world, process, log)
+        gateway.headers = {"authorization": f"Bearer {token}"} if token else {}
         if transport == "http":
             gateway.url = (await until(lambda: re.search(r"serving (\S+)\n", log.read_text())))[1]
         return gateway
@@ -70,8 +110,7 @@ class Gateway:
         return client
 
     def family(self):
-        gateway = psutil.Process(self.process.pid)
-        return [gateway, *gateway.children(recursive=True)]
+        return family_of(self.process)
 
     async def kill(self):
         self.process.kill()
@@ -82,7 +121,7 @@ class Gateway:
             family = self.family()
             self.process.terminate() if self.url else self.process.stdin.close()
             try:
-                await until(lambda: not living(family), seconds=5)
+                await until(lambda: not living(family), seconds=15)
             finally:
                 for process in living(family):
                     process.kill()
@@ -184,7 +223,7 @@ class Client:
         if "method" not in message:
             method, future = self._awaited[message["id"]]
             if "result" in message:
-                methods.validate_server_result(method, self.revision, message["result"])
+                check_result(method, self.revision, message["result"])
             del self._awaited[message["id"]]
             future.set_exception(Refused(message["error"])) if "error" in message else future.set_result(
                 message["result"]
@@ -195,7 +234,7 @@ class Client:
             if result := self.answers[message["method"]]:
                 self.send(id=message["id"], result=result)
         else:
-            methods.parse_server_notification(message["method"], self.revision, message.get("params"))
+            check_notification(message["method"], self.revision, message.get("params"))
             self.notifications.append(message)
 
 
@@ -216,13 +255,20 @@ class HttpClient(Client):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+        self.headers |= self.gateway.headers
         self._http = httpx2.AsyncClient(timeout=None, trust_env=False, verify=False)
         self._posts = {}
+        self._is_listening = False
+
+    @property
+    def has_open_streams(self):
+        return not all(task.done() for task in self._tasks)
 
     async def greet(self):
         await super().greet()
         if self.revision != MODERN:
-            self._spawn(self._exchange("GET", {}))
+            listening = self._spawn(self._exchange("GET", {}))
+            await until(lambda: self._is_listening or listening.done())  # Or it could miss a notification.
 
     def send(self, **message):
         headers = {"mcp-protocol-version": self.revision}
@@ -230,13 +276,16 @@ class HttpClient(Client):
             params = message["params"]
             headers |= {
                 "mcp-method": message["method"],
-                "mcp-name": params.get("name") or params.get("uri", ""),
+                "mcp-name": params.get("name") or params.get("uri") or params.get("taskId", ""),
             }
         body = json.dumps({"jsonrpc": "2.0", **message})
         self._posts[message.get("id")] = self._spawn(self._exchange("POST", headers, body))
 
     def cancel(self, request_id):
         self._posts[request_id].cancel() if self.revision == MODERN else super().cancel(request_id)
+
+    async def end_session(self):
+        await self._exchange("DELETE", {})
 
     async def close(self):
         with contextlib.suppress(httpx2.TransportError):
@@ -247,6 +296,7 @@ class HttpClient(Client):
         async with self._http.stream(
             method, self.gateway.url, headers=self.headers | headers, content=body
         ) as response:
+            self._is_listening |= method == "GET"
             if session := response.headers.get("mcp-session-id"):
                 self.headers["mcp-session-id"] = session
             if response.headers.get("content-type") == "text/event-stream":

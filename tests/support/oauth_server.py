@@ -21,8 +21,8 @@ class OAuthServer(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.access = {}
@@ -30,6 +30,8 @@ class OAuthServer(ThreadingHTTPServer):
         self.authorizations = []
         self.refreshes = []
         self.rejected = []
+        self.accepted = []
+        """The headers of each request that the MCP server let in."""
         self.serials = count(1)
         self.registers = True
         self.consents = True
@@ -47,7 +49,7 @@ class OAuthServer(ThreadingHTTPServer):
         self.server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         if url.path == "/.well-known/oauth-protected-resource/mcp":
@@ -102,6 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (scope := self.server.access.get(token)) is None:
             self.server.rejected.append(token)
             return self.send(401, **{"WWW-Authenticate": 'Bearer scope="read"'})
+        self.server.accepted.append(self.headers)
         match message:
             case {"method": "initialize"}:
                 result = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}

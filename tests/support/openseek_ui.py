@@ -1,12 +1,9 @@
 """A client of `trunkline openseek serve` that checks every line, and the turns' endings when it closes."""
 
 import asyncio
-import contextlib
 import json
 
-import psutil
-
-from tests.support.world import TRUNKLINE, living, read_lines, until
+from tests.support.world import TRUNKLINE, family_of, living, read_lines, until
 from trunkline.events.laws import check_laws
 from trunkline_openseek import wire
 
@@ -40,17 +37,8 @@ class OpenseekUi:
     @classmethod
     async def start(cls, world, *flags, command=(TRUNKLINE, "openseek", "serve"), env=None):
         """Runs in the world's project. Give `--approval ask` to be asked, and `--session` to get a log."""
-        with open(world.root / "stderr.log", "ab") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *(*command, "--record", str(world.records), *flags),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                env=world.env | (env or {}),
-                cwd=world.project,
-                limit=2**25,
-            )
-        return cls(world, process)
+        program, *arguments = *command, "--record", str(world.records), *flags
+        return cls(world, await world.spawn(*arguments, program=program, env=env))
 
     def write(self, line):
         self.process.stdin.write(line + b"\n")
@@ -116,10 +104,7 @@ class OpenseekUi:
             check_laws(stream)
 
     def _family(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            gateway = psutil.Process(self.process.pid)
-            return [gateway, *gateway.children(recursive=True)]
-        return []
+        return family_of(self.process)
 
     async def _read(self):
         while await self.reading.wait() and (text := await self.process.stdout.readline()):

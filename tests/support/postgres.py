@@ -1,11 +1,13 @@
 """A real PostgreSQL of the tests' own, on loopback."""
 
+import contextlib
 import glob
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from itertools import count
 from pathlib import Path
 
@@ -67,6 +69,28 @@ class Postgres:
         sql(self.url("postgres"), f"CREATE DATABASE {(name := f'test{next(self._names)}')}")
         return self.url(name)
 
+    @contextlib.contextmanager
+    def pooled(self, url, servers):
+        """That database's URL behind a PgBouncer in transaction mode, with so many server connections."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+        assert program, "Install PgBouncer."
+        port = free_port()
+        (self._folder / "users").write_text(f'"team" "{PASSWORD}"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+            f"default_pool_size = {servers}\n"
+        )
+        with subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=self._folder, **self._as) as pooler:
+            try:
+                while not _is_listening(port):
+                    assert pooler.poll() is None, "PgBouncer did not start."
+                    time.sleep(0.02)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
+
     def _run(self, program, *arguments):
         subprocess.run(
             [self._bin / program, *arguments],
@@ -75,6 +99,11 @@ class Postgres:
             stdout=subprocess.DEVNULL,
             **self._as,
         )
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def sql(url, statement):

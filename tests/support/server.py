@@ -20,11 +20,11 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--log", default="server.log")
 parser.add_argument("--tools", help="a JSON file that replaces the tool list while it exists")
 parser.add_argument("--page", type=int, default=10**6)
-parser.add_argument("--stuck-cursor", action="store_true")
 parser.add_argument("--start-when", help="read nothing until this file exists")
 parser.add_argument("--down-while", help="exit at once while this file exists")
 parser.add_argument("--noisy", action="store_true")
 parser.add_argument("--exit-on-probe", action="store_true")
+parser.add_argument("--refuse-unknown", action="store_true")
 parser.add_argument("--gateway", action="store_true")
 parser.add_argument("--instructions")
 parser.add_argument("--revision", default="2025-11-25")
@@ -81,8 +81,6 @@ def run(request_id, name, arguments, token):
             time.sleep(arguments.get("pause", 0))
         if arguments.get("then") == "die":
             crash()
-        if arguments.get("then") == "hang":
-            return
     elif name == "die" and not os.path.exists(arguments.get("unless", "")):
         if "unless" in arguments:
             Path(arguments["unless"]).touch()
@@ -117,7 +115,7 @@ def deafen(arguments):
         return wait_for(arguments["until"])
     if arguments.get("heir"):  # Like the child of `sh -c` or `npx`, it still holds the pipe.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        subprocess.Popen(["sh", "-c", "sleep 0.6; cat > inherited.txt"])
+        subprocess.Popen(["sh", "-c", "until [ -e go ]; do sleep 0.02; done; cat > inherited.txt"])
     return crash()
 
 
@@ -137,6 +135,7 @@ def main():
             client["capabilities"] = params["capabilities"]
             capabilities = {"tools": {}, "experimental": {"trunkline": {}} if options.gateway else {}}
             greeting = {"protocolVersion": options.revision, "capabilities": capabilities}
+            greeting["serverInfo"] = {"name": "scripted", "version": "1"}  # Real hosts require it.
             more = {"instructions": options.instructions} if options.instructions else {}
             send(id=request_id, result=greeting | more)
         elif method == "server/discover":
@@ -150,9 +149,7 @@ def main():
         elif method == "tools/list":
             start, tools = int(params.get("cursor", 0)), tool_list()
             end = start + options.page
-            more = (
-                {"nextCursor": str(options.page if options.stuck_cursor else end)} if end < len(tools) else {}
-            )
+            more = {"nextCursor": str(end)} if end < len(tools) else {}
             send(id=request_id, result={"tools": tools[start:end], **more})
         elif method == "notifications/cancelled":
             log("cancelled")
@@ -165,6 +162,8 @@ def main():
             else:
                 job = (request_id, name, arguments, params.get("_meta", {}).get("progressToken"))
                 threading.Thread(target=run, args=job, daemon=True).start()
+        elif options.refuse_unknown and request_id is not None:
+            send(id=request_id, error={"code": -32601, "message": "no such method"})
 
 
 main()

@@ -1,14 +1,17 @@
 """Drives an upstream HTTP transport by hand. A test module names the fixtures that it needs."""
 
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.remotes import fault_server
-from trunkline.hub.connection import Remote
+from trunkline.interfaces.connection import Remote
 from trunkline.wire.limits import Limits
-from trunkline_mcp.upstream.old_sse import OldSseTransport
-from trunkline_mcp.upstream.streamable import StreamableTransport
+from trunkline_mcp.upstream.http import session_check
+from trunkline_mcp.upstream.http.legacy_sse import OldSseTransport
+from trunkline_mcp.upstream.http.streamable import StreamableTransport
 
 MODERN = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -23,11 +26,13 @@ class Tokens:
     def __init__(self, *tokens):
         self.tokens, self.rejected, self.cured = list(tokens), [], []
 
-    def header(self):
-        return f"Bearer {self.tokens[0]}" if self.tokens else None
+    async def headers(self):
+        return {"authorization": f"Bearer {self.tokens[0]}"} if self.tokens else {}
 
-    async def renew(self, rejected):
-        self.rejected.append(rejected)
+    async def replace(self, status, rejected):
+        if status != 401:
+            return False
+        self.rejected.append(rejected.get("authorization"))
         del self.tokens[:1]
         return bool(self.tokens)
 
@@ -54,10 +59,29 @@ class Ear:
         return asyncio.wait_for(self.ending, 20).__await__()
 
 
+class Caller:
+    """Listens to one attempt on a connection."""
+
+    def __init__(self, is_allowed=True):
+        self.is_allowed, self.questions = is_allowed, []
+        self.progress = []
+        self.progressed = self.progress.append
+        self.ending = asyncio.get_running_loop().create_future()
+        self.answered = self.failed = self.ending.set_result
+
+    def may_send(self):
+        return self.is_allowed
+
+    def asked(self, question, respond):
+        self.questions.append(question)
+        respond({"result": {"action": "decline"}})
+
+
 class Link:
-    def __init__(self, url, headers=(), tokens=(), **limits):
+    def __init__(self, url, headers=(), tokens=(), trusts_429=False, **limits):
         self.listener, self.credentials = Ear(), Tokens(*tokens)
-        remote = Remote("web", url, frozenset(dict(headers).items()), "/sse" in url, None, Limits(**limits))
+        headers = frozenset(dict(headers).items())
+        remote = Remote("web", url, headers, "/sse" in url, None, Limits(**limits), trusts_429)
         kind = OldSseTransport if remote.uses_old_sse else StreamableTransport
         self.transport = kind(remote, self.listener, self.credentials)
 
@@ -72,11 +96,17 @@ class Link:
 
     async def greet(self):
         reply = await self.request("initialize", HELLO)
-        await self.transport.greeted(reply.value["protocolVersion"])
+        await self.transport.use_revision(reply.value["protocolVersion"])
 
 
-def evidence(setback):
-    return setback.kind, setback.reach.name, setback.status
+def fall_silent(monkeypatch):
+    """As if 31 s had passed."""
+    now = time.time
+    monkeypatch.setattr(session_check, "time", SimpleNamespace(time=lambda: now() + 31))
+
+
+def evidence(attempt_failure):
+    return attempt_failure.kind, attempt_failure.reach.name, attempt_failure.status
 
 
 def text(reply):
@@ -84,7 +114,10 @@ def text(reply):
 
 
 @pytest.fixture
-async def server(tmp_path):
+async def server(tmp_path, monkeypatch):
+    # Each HTTP client would load the certificates that these name, which takes longer than most tests.
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
     async with fault_server(tmp_path) as running:
         yield running
 

@@ -1,6 +1,7 @@
 """A test's folders, and the programs that it can start in them."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shlex
@@ -11,9 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import forked, linux
+
 BIN = Path(sys.executable).parent
 TRUNKLINE = str(BIN / "trunkline")
 SERVER = str(Path(__file__).with_name("server.py"))
+SIMULATOR = [sys.executable, "-IS", str(Path(__file__).with_name("openseek_simulator"))]
 ALLOW_ALL = {"rules": [{"tool": "*", "action": "allow"}]}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -25,13 +29,24 @@ def full(*values):
 
 async def until(condition, seconds=30):
     async with asyncio.timeout(seconds):
+        pause = 0.005
         while not (value := condition()):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, 0.04)  # Looking takes the CPU from what is awaited.
     return value
 
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def family_of(process):
+    """A process and its descendants. It may have ended, and that may not have been reported yet."""
+    try:
+        parent = psutil.Process(process.pid)
+        return [parent, *parent.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
 
 
 def living(processes):
@@ -42,6 +57,16 @@ def living(processes):
             return False
 
     return [process for process in processes if is_alive(process)]
+
+
+def running(processes, word):
+    """Those with this word in their command line. Any of them may end while it is looked at."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if word in process.cmdline():
+                found.append(process)
+    return found
 
 
 def server(*flags, **settings):
@@ -68,12 +93,14 @@ def builtin(name, /, **arguments):
 
 
 class World:
-    def __init__(self, root):
+    def __init__(self, root, *, is_cold=True):
         self.root = root
         self.project = root / "project"
         self.home = root / "home"
         self.records = root / "records"
         self.state = self.home / "trunkline"
+        self.is_cold = is_cold
+        """Whether each gateway is a new interpreter, which imports modules as it needs them, or a fork."""
         self.project.mkdir()
         self.home.mkdir()
         # Nothing else is inherited, so that no real key can send a test to a real provider.
@@ -81,6 +108,7 @@ class World:
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(self.home),
             "TRUNKLINE_HOME": str(self.state),
+            **linux.ENV,
         }
 
     def write_json(self, name, value):
@@ -94,24 +122,20 @@ class World:
     def simulator(self, script, *flags, generation="B"):
         """The flags that make the openseek simulator the engine."""
         command = [
-            *(sys.executable, "-m", "trunkline_openseek.simulator", "--generation", generation),
+            *(*SIMULATOR, "--generation", generation),
             *("--script", self.write_json("script.json", script)),
             *("--model-log", str(self.root / "model.log"), *flags),
         ]
         return ["--engine", "openseek", "--engine-command", shlex.join(command)]
 
-    async def spawn(self, *arguments, cwd=None, log=None):
+    async def spawn(self, *arguments, cwd=None, log=None, program=TRUNKLINE, env=None):
         """A gateway on pipes, whose stderr is added to `log`."""
+        argv, env, cwd = [program, *arguments], self.env | (env or {}), cwd or self.project
         with open(log or self.root / "stderr.log", "ab") as stderr:
-            return await asyncio.create_subprocess_exec(
-                *(TRUNKLINE, *arguments),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=stderr,
-                env=self.env,
-                cwd=cwd or self.project,
-                limit=2**25,
-            )
+            if not self.is_cold and forked.can_start(argv, env):
+                return await forked.Process.start(argv, env=env, cwd=cwd, stderr=stderr)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "limit": forked.LONGEST_LINE}
+            return await asyncio.create_subprocess_exec(*argv, env=env, cwd=cwd, stderr=stderr, **pipes)
 
     def events_engine(self, script):
         """The flags that make a scripted program of events the engine."""
@@ -135,8 +159,14 @@ class World:
         return [entry["tool"] for entry in self.server_log("ran")]
 
     def cli(self, *arguments, **options):
-        options = {"env": self.env, "cwd": self.project, "input": "", **options}
-        done = subprocess.run([TRUNKLINE, *arguments], capture_output=True, text=True, **options)
+        argv, options = (
+            [TRUNKLINE, *arguments],
+            {"env": self.env, "cwd": self.project, "input": "", **options},
+        )
+        if not self.is_cold and len(options) == 3 and forked.can_start(argv, options["env"]):
+            done = forked.run(argv, **options)
+        else:
+            done = subprocess.run(argv, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -1,17 +1,22 @@
 """The Python API, and the examples in docs/python.md."""
 
 import asyncio
+import configparser
 import json
 import re
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import psutil
+import psycopg
 import pytest
 
-from tests.support.world import ALLOW_ALL, living, mcp, server, until
-from trunkline.api import CommandRefused, ConfigError, commands, events, open_gateway
+from tests.support.postgres import sql
+from tests.support.world import ALLOW_ALL, full, living, mcp, server, tool, until
+from trunkline.api import CommandRefused, ConfigError, DecisionRefused, commands, events, open_gateway
 from trunkline.events.laws import check_laws
 
 PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
@@ -41,6 +46,7 @@ def here(world, monkeypatch):
 async def test_a_session_is_read_at_the_callers_pace_and_opened_again(world, here):
     command = world.simulator({"go": [{"text": ["a", "b"], **mcp("files__echo")}]})[3]
     config = world.config({"mcpServers": {"files": server()}})[1]
+    earlier = set(psutil.Process().children(recursive=True))  # Such as the fork server.
     async with open_gateway(engine_command=command, config=config) as gateway:
         session = await gateway.open_session()
         with pytest.raises(CommandRefused, match="empty"):
@@ -60,7 +66,7 @@ async def test_a_session_is_read_at_the_callers_pace_and_opened_again(world, her
         check_laws(event.to_wire() for event in seen)
         again = await gateway.open_session(session_id=session.id)
         assert [event async for event in again.run("more")][-1].result.status == "completed"
-        family = psutil.Process().children(recursive=True)
+        family = set(psutil.Process().children(recursive=True)) - earlier
     assert (world.ran(), world.model_saw("user"), living(family)) == (["echo"], ["go", "more"], [])
 
 
@@ -94,7 +100,24 @@ def test_the_first_example_runs_on_symphony(world, model):
     assert done.stdout == b'Nothing. {"text": "hi"}\n', done.stderr
 
 
-def test_the_example_engine_and_front_install_and_run(world):
+def install_with_pip(source, site):
+    install = ["install", "-q", "--no-index", "--no-build-isolation", "--target", site, source]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+
+
+def install_by_hand(source, site):
+    """Leaves what pip would: the modules, and the metadata that names their entry points."""
+    project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
+    (metadata := shutil.copytree(source, site) / "examples-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text(f"Name: {project['name']}\nVersion: 1\n")
+    entry_points = configparser.ConfigParser()
+    entry_points.read_dict(project["entry-points"])
+    with open(metadata / "entry_points.txt", "w") as file:
+        entry_points.write(file)
+
+
+@pytest.mark.parametrize("install", [install_by_hand, full(install_with_pip)])
+def test_the_example_engine_and_front_install_and_run(world, install):
     assert len(ENGINE.splitlines()) < 80
     (source := world.root / "source").mkdir()
     for name, text in {
@@ -103,9 +126,8 @@ def test_the_example_engine_and_front_install_and_run(world):
         "pyproject.toml": PROJECT,
     }.items():
         (source / name).write_text(text)
-    site = world.env["PYTHONPATH"] = str(world.root / "site")
-    install = ["install", "-q", "--no-index", "--no-build-isolation", "--target", site, source]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    install(source, site := world.root / "site")
+    world.env["PYTHONPATH"] = str(site)
     (world.root / "parrot.py").write_text(PARROT)
     flags = ("--engine", "parrot", "--engine-command", f"{sys.executable} {world.root / 'parrot.py'}")
     config = world.config({"mcpServers": {"files": server()}, **ALLOW_ALL})
@@ -115,3 +137,34 @@ def test_the_example_engine_and_front_install_and_run(world):
     died, refused = (event for event in stream if event["type"] == "tool_end")
     assert (died["delivered"], refused["gate"]["disposition"]) == ("unknown", "denied")
     assert "Answer stdin in capitals" in world.cli("--help").stdout
+
+
+@pytest.mark.full
+async def test_a_program_approves_its_held_call_and_settles_its_doubts(world, here, either_store):
+    files = server("--tools", world.write_json("tools.json", [tool("die")]))  # Not marked idempotent.
+    async with open_gateway(config=world.config({"mcpServers": {"files": files}})[1]) as gateway:
+        hub = await gateway.open_hub()
+        first, repeat = [await hub.call("files__die") for _ in range(2)]
+        assert (first.held, [it["callId"] for it in await gateway.held_calls()]) == (None, [repeat.held])
+        with pytest.raises(DecisionRefused, match="not held"):
+            await gateway.approve(first.failure.call_id)
+        with pytest.raises(TypeError):
+            await gateway.settle(first.failure.call_id, ran="no")
+
+        await gateway.settle(first.failure.call_id, ran=True, note="It is in the log.")
+        assert ("It is in the log." in (await hub.call("files__die")).text, world.ran()) == (True, ["die"])
+        await gateway.approve((await hub.call("files__die")).held)
+        await hub.call("files__die")
+    assert world.ran() == ["die"] * 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("either_store", ["postgres"], indirect=True)
+async def test_a_decision_that_waits_for_postgresql_holds_up_nothing_else(world, here, either_store):
+    async with open_gateway(config=world.config({"mcpServers": {"files": server()}})[1]) as gateway:
+        doubt = (await (await gateway.open_hub()).call("files__die")).failure.call_id
+        with psycopg.connect(either_store) as rival:
+            rival.execute("SELECT FROM trunkline_calls FOR UPDATE")
+            asyncio.get_running_loop().call_later(0.1, rival.rollback)  # Never, if the loop is blocked.
+            await gateway.settle(doubt, ran=True)
+    assert sql(either_store, "SELECT found_by FROM trunkline_calls") == [("user",)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -51,7 +52,7 @@ async def test_an_edit_restarts_only_what_changed_lets_calls_finish_and_is_one_d
         "changed": one("hold", env={"N": "3"}),
         "new": one(env={"N": "4"}),
     }
-    world.config({"mcpServers": edited, "rules": [{"tool": "same__echo", "action": "deny"}]})
+    world.config(settings := {"mcpServers": edited, "rules": [{"tool": "same__echo", "action": "deny"}]})
     (delta,) = await until(lambda: deltas(client))
     assert (delta["added"], delta["changed"]) == (["new__environment"], [])
     assert delta["removed"] == ["gone__environment", "gone__hold", "same__echo"]
@@ -61,7 +62,10 @@ async def test_an_edit_restarts_only_what_changed_lets_calls_finish_and_is_one_d
     assert [(await it)["content"][0]["text"] for it in held] == ["released"] * 2
     await until(lambda: not living(old))
 
-    for broken, cause in (("{", "line 1"), (json.dumps({"mcpServers": {"same": {"args": 1}}}), "args")):
+    for broken, cause in (
+        ("{", "line 1"),
+        (json.dumps(settings | {"mcpServers": edited | {"same": {"args": 1}}}), "args"),
+    ):
         (world.root / "config.json").write_text(broken)
         await until(lambda: cause in gateway.log.read_text())  # noqa: B023
         assert cause in json.loads((await cli(world, "status", "--json")).stdout)["configError"]
@@ -145,7 +149,9 @@ async def test_a_gateway_that_is_stopped_is_listed_as_silent(world, serve):
 async def test_the_two_tokens_are_separate_lanes_and_the_probes_need_neither(world, serve):
     world.env |= {"TRUNKLINE_CLIENT_TOKEN": "clients-token", "TRUNKLINE_OPERATOR_TOKEN": "operators-token"}
     gateway = await serve("http", {"files": server("--start-when", "go")})
-    async with httpx2.AsyncClient(base_url=gateway.url.removesuffix("/mcp"), trust_env=False) as http:
+    async with httpx2.AsyncClient(
+        base_url=gateway.url.removesuffix("/mcp"), trust_env=False, timeout=30
+    ) as http:
 
         def post(path, token, method="ping", **params):
             body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
@@ -180,7 +186,7 @@ async def test_the_two_tokens_are_separate_lanes_and_the_probes_need_neither(wor
     assert "are equal" in world.cli("mcp", "--http", "0").stderr
     del world.env["TRUNKLINE_OPERATOR_TOKEN"], world.env["TRUNKLINE_CLIENT_TOKEN"]
     url = (await serve("http", {})).url.replace("/mcp", "/control")
-    assert httpx2.post(url, json={}, trust_env=False).status_code == 403
+    assert httpx2.post(url, json={}, trust_env=False, timeout=30).status_code == 403
 
 
 async def test_a_trace_has_every_boundary_and_no_secret_even_if_streamed(world, launch):
@@ -224,3 +230,61 @@ async def test_a_server_may_take_the_name_of_the_gateways_own_and_give_it_back(w
     world.config({"mcpServers": {}})
     await until(lambda: not living(added))
     assert (len(added), [it["removed"] for it in deltas(client)]) == (1, [[], ["engine__environment"]])
+
+
+@pytest.mark.full
+async def test_a_deny_does_not_wait_for_an_earlier_edits_server_or_a_broken_entry(world, serve):
+    limits = {"drain_sec": 0, "server_wait_sec": 600}
+    servers = {"files": server(), "other": one(env={"N": "1"})}
+    gateway = await serve("stdio", servers, "--log-level", "info", limits=limits)
+    client = await gateway.connect(LEGACY)
+    await client.request("tools/list")
+    servers["slow"] = server("--start-when", "never")
+    denying = {
+        "mcpServers": servers | {"other": {"args": 1}},
+        "rules": [{"tool": "files__echo", "action": "deny"}],
+    }
+    for count, edit in enumerate(({"mcpServers": servers}, denying), 1):
+        world.config(edit | {"limits": limits})
+        await until(lambda: gateway.log.read_text().count("the config has changed") == count)  # noqa: B023
+    assert ((await client.call("files__echo"))["isError"], world.ran()) == (True, [])
+    assert await pid_of(client, "other")
+
+
+@pytest.mark.full
+async def test_a_restart_reads_the_env_file_again_even_for_an_entry_that_was_broken(world, serve):
+    env_file = world.root / "files.env"
+    servers = {
+        "files": one("hold", envFile=str(env_file)),
+        "gone": {"command": "no-such", "envFile": str(env_file)},
+    }
+    client = await (await serve("stdio", servers)).connect(LEGACY)
+    await client.request("tools/list")
+
+    async def reports():
+        return {
+            it["server"]: it for it in json.loads((await cli(world, "status", "--json")).stdout)["servers"]
+        }
+
+    async def colour_after_restart():
+        told = await cli(world, "status", "restart", "files")
+        assert told.returncode == 0
+        text = (await client.call("files__environment"))["content"][0]["text"]
+        return re.search(r'"COLOUR": "(\w+)"', text)[1], told.stderr
+
+    refused = await cli(world, "status", "restart", "files")
+    assert (refused.returncode, "files.env" in refused.stderr) == (1, True)
+    env_file.write_text("COLOUR=red")
+    assert await colour_after_restart() == ("red", "")
+
+    held = asyncio.ensure_future(client.call("files__hold", until="never"))
+    await until(lambda: "hold" in world.ran())
+    now = await reports()
+    assert (now["files"]["callsInFlight"], "no-such" in now["gone"]["detail"]) == (1, True)
+    env_file.write_text("COLOUR=blue")
+    assert await colour_after_restart() == ("blue", "")
+    assert (await held)["_meta"]["trunkline/failure"]["delivered"] == "unknown"
+
+    env_file.unlink()
+    colour, warning = await colour_after_restart()
+    assert (colour, "files.env" in warning) == ("blue", True)

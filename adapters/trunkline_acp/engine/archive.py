@@ -1,22 +1,31 @@
-"""Lists and reads the sessions that the agent made without a gateway, by asking a process of its own."""
+"""Lists the sessions that the agent made without a gateway, and turns their replay into events."""
 
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import anyio
 from pydantic import ValidationError
 
+from trunkline.events import union as ev
+from trunkline.events.commands import Image, Prompt
+from trunkline.events.parts import RunResult
 from trunkline.events.record import Json
 from trunkline.events.union import Event
-from trunkline.sessions.archive import Archive, Archived
-from trunkline.sessions.engine import EngineError
+from trunkline.interfaces.engine import Archived, EngineArchive, EngineError
+from trunkline.interfaces.workspace import Workspace
 from trunkline.text import one_line
 from trunkline.wire import rpc
-from trunkline_acp.engine import history, wire
-from trunkline_acp.engine.greeting import Agent, hello, read_agent
-from trunkline_acp.engine.link import Link
-from trunkline_acp.wire import NOT_FOUND
+from trunkline_acp.engine import wire
+from trunkline_acp.engine.calls.tool_calls import Calls
+from trunkline_acp.engine.content import in_words
+from trunkline_acp.engine.handshake import Agent, initialize_params, read_agent
+from trunkline_acp.engine.translate import Translator
+from trunkline_acp.link import Link
+from trunkline_acp.protocol import NOT_FOUND, SETTINGS_UPDATES
+
+log = logging.getLogger(__name__)
 
 AGENTS_OWN = "agent-"
 """Before the agent's id for a session, it makes ours."""
@@ -25,17 +34,54 @@ _WAIT_SEC = 30
 _MOST_PAGES = 20
 
 
-class AcpArchive(Archive):
+def replay(updates: list[Json], agent: Agent, cwd: Path) -> list[ev.Event]:
+    calls = Calls(Workspace(cwd, is_live=False), (), lambda tool: False, is_gateway=agent.is_gateway)
+    translator = Translator(agent, calls)
+    events: list[ev.Event] = []
+    prompt: Prompt | None = None
+    message_id = None
+
+    def end_run() -> list[ev.Event]:
+        return [*calls.run_ended(), ev.Done(result=RunResult(status="completed"))]
+
+    for update in updates:
+        kind = update.get("sessionUpdate")
+        if kind == "user_message_chunk":
+            if prompt is None or update.get("messageId") != message_id:
+                prompt, message_id = Prompt(text=""), update.get("messageId")
+                events += [*end_run(), ev.RunStart(cause="prompt", prompt=prompt)]
+            _extend(prompt, update.get("content"))
+        elif kind not in SETTINGS_UPDATES:
+            prompt = None
+            events += translator.translate(update)
+    return [*events, *end_run()]
+
+
+def _extend(prompt: Prompt, block: object) -> None:
+    match block:
+        case {"type": "image", "data": str(data), "mimeType": str(media_type)}:
+            prompt.attachments = [*(prompt.attachments or ()), Image(media_type=media_type, data=data)]
+        case _:
+            prompt.text += in_words(block)
+
+
+class AcpArchive(EngineArchive):
     async def sessions(self, cwd: Path) -> list[Archived]:
         found: dict[str, wire.ListedSession] = {}
-        async with self._agent(cwd, lambda params: None) as (link, agent):
+        async with self._agent(cwd, lambda method, params: None) as (link, agent):
+            if not agent.has_archive:
+                return []
             params = {"cwd": str(cwd)}
-            for _ in range(_MOST_PAGES if agent.has_archive else 0):
+            for _ in range(_MOST_PAGES):
                 page = wire.SessionList.from_wire(await link.ask("session/list", params))
                 found |= {it.session_id: it for it in page.sessions}
                 if page.next_cursor in (None, params.get("cursor")):
                     break
                 params["cursor"] = str(page.next_cursor)
+            else:
+                log.warning(
+                    "Only the first %d of the agent's own sessions in %s are listed.", len(found), cwd
+                )
         return [
             Archived(
                 AGENTS_OWN + it.session_id,
@@ -52,7 +98,7 @@ class AcpArchive(Archive):
             return None
         updates: list[Json] = []
 
-        def collect(params: Json) -> None:
+        def collect(method: str, params: Json) -> None:
             if params.get("sessionId") == agents_id and isinstance(params.get("update"), dict):
                 updates.append(params["update"])
 
@@ -65,14 +111,16 @@ class AcpArchive(Archive):
                 if error.code in (NOT_FOUND, rpc.METHOD_NOT_FOUND):
                     return None
                 raise
-        return history.replay(updates, agent, cwd)
+        return replay(updates, agent, cwd)
 
     @contextlib.asynccontextmanager
-    async def _agent(self, cwd: Path, listen: Callable[[Json], None]) -> AsyncIterator[tuple[Link, Agent]]:
+    async def _agent(
+        self, cwd: Path, listen: Callable[[str, Json], None]
+    ) -> AsyncIterator[tuple[Link, Agent]]:
         link, agent = Link(self.argv, cwd, self.env, self.limits, listen), Agent()
         try:
             with anyio.fail_after(_WAIT_SEC):
-                agent = read_agent(await link.ask("initialize", hello({})))
+                agent = read_agent(await link.ask("initialize", initialize_params({})))
                 yield link, agent
         except rpc.RpcError as error:
             raise EngineError(f"The agent's sessions cannot be read: {agent.explain(error)}") from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from trunkline.events.parts import Diff
 from trunkline.events.record import Json
-from trunkline.sessions.workspace import Workspace
+from trunkline.interfaces.workspace import Workspace
 
 _ONE_FENCE = re.compile(r"(`{3,})\w*\n(.*)\n\1\n?", re.DOTALL)
 
@@ -36,8 +36,10 @@ def read_content(items: list[object] | None, workspace: Workspace) -> Content:
             case {"type": "content", "content": block}:
                 content.blocks.append({"type": "text", "text": in_words(block)})
             case {"type": "diff", "path": str(path), "newText": str(new), **rest}:
-                old = old if isinstance(old := rest.get("oldText"), str) else None
-                content.diffs.append(Diff(path=workspace.absolute(path), old_text=old, new_text=new))
+                if isinstance(old := rest.get("oldText"), str):
+                    content.diffs.append(workspace.edit(path, old, new))
+                else:
+                    content.diffs.append(workspace.creation(path, new))
             case {"type": "terminal", "terminalId": str(terminal_id)}:
                 content.terminal_id = terminal_id
     return content

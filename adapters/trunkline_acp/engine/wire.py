@@ -14,7 +14,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from trunkline.events.parts import Choice, Location, PermissionOption, PlanEntry, ToolKind
+from trunkline.events.parts import Choice, Cost, Location, PermissionOption, PlanEntry, ToolKind
 from trunkline.events.record import Json, Record
 
 _Value = TypeVar("_Value")
@@ -86,6 +86,7 @@ class Plan(Record):
 class UsageUpdate(Record):
     used: int
     size: Lenient[int] = None
+    cost: Lenient[Cost] = None
 
 
 class Notice(WithMeta):
@@ -124,6 +125,17 @@ class Modes(Record):
     available_modes: list[OnErrorOmit[Mode]]
 
 
+class Model(Record):
+    model_id: str
+    name: str
+    description: Lenient[str] = None
+
+
+class Models(Record):
+    current_model_id: str
+    available_models: list[OnErrorOmit[Model]]
+
+
 class Command(Record):
     name: str
     description: str
@@ -137,6 +149,8 @@ class SessionState(Record):
     config_options: list[OnErrorOmit[ConfigOption]] | None = None
     modes: Lenient[Modes] = None
     current_mode_id: Lenient[str] = None
+    models: Lenient[Models] = None
+    current_model_id: Lenient[str] = None
     available_commands: list[OnErrorOmit[Command]] | None = None
 
 

@@ -6,10 +6,11 @@ from typing import Literal
 
 from trunkline.events import union as ev
 from trunkline.events.failure import CUT_OFF, Delivered, Failure, FailureKind
+from trunkline.events.notices import describe_finding
 from trunkline.events.parts import RunError, RunResult, RunStatus
 from trunkline.events.record import Record
 from trunkline.events.roster import RosterDelta
-from trunkline.text import one_line
+from trunkline.text import head, one_line
 from trunkline.wire import codec
 
 _MOST_CALLS = 50
@@ -17,7 +18,6 @@ _MOST_DELTAS = 50
 _CONCLUSION_CHARS = 24_000
 _SUMMARY_CHARS = 120
 _COMMAND_CHARS = 1000
-_CHANGING = ("edit", "delete", "move")
 _NO_RESULT = "The run ended before this call reported a result, so it may have run. Check its effects."
 
 _CallStatus = Literal["ok", "error", "failed", "refused"]
@@ -46,6 +46,14 @@ class Doubt(Record):
     advice: str
 
 
+class Finding(Record):
+    call_id: str
+    tool: str
+    ran: bool | None = None
+    by: Literal["user", "server"] | None = None
+    advice: str
+
+
 class Receipt(Record):
     status: RunStatus
     conclusion: str
@@ -54,23 +62,25 @@ class Receipt(Record):
     changed_files: list[str]
     commands: list[RanCommand]
     uncertainty: list[Doubt]
+    findings: list[Finding] | None = None
     error: RunError | None = None
     tool_changes: list[RosterDelta] | None = None
     omitted: dict[str, int] | None = None
 
 
 class Tally:
-    """Follows a session. Doubts stay until a receipt has told of them."""
+    """Follows a session. Doubts and findings stay until a receipt has told of them."""
 
     def __init__(self, history: Iterable[ev.Event]) -> None:
         self._doubts: list[Doubt] = []
+        self._findings: dict[str, Finding] = {}
         self._deltas: list[RosterDelta] = []
         self._open: dict[str, ev.ToolStart] = {}
         self.begin()
         for event in history:
             self.add(event)
             if isinstance(event, ev.Done) and _had_receipt(event):
-                self._doubts = []
+                self._doubts, self._findings = [], {}
         self._deltas = []
 
     def begin(self) -> None:
@@ -85,8 +95,15 @@ class Tally:
                 self._conclusion = event.content
             case ev.ToolStart():
                 self._open[event.tool_call_id] = event
+            case ev.ToolUpdate(tool_call_id=call_id) if call_id in self._open:
+                self._open[call_id] = self._open[call_id].after(event)
             case ev.ToolEnd():
                 self._add_call(self._open.pop(event.tool_call_id), event)
+            case ev.ToolFinding(tool_call_id=call_id):
+                advice = describe_finding(event)
+                self._findings[call_id] = Finding(
+                    call_id=call_id, tool=event.tool_name, ran=event.ran, by=event.by, advice=advice
+                )
             case ev.ToolRosterDelta():
                 self._deltas.append(RosterDelta.from_wire(event.delta.summary()))
                 del self._deltas[:-_MOST_DELTAS]
@@ -95,25 +112,27 @@ class Tally:
         # Failures are the last to be left out, and the latest calls come next.
         ranked = sorted(self._evidence, key=lambda call: call.failure is not None)
         kept = {call.call_id for call in ranked[-_MOST_CALLS:]}
-        conclusion = result.answer or self._conclusion
+        conclusion = head(whole := result.answer or self._conclusion, _CONCLUSION_CHARS)
         excess = {
             "evidence": len(self._evidence) - _MOST_CALLS,
             "commands": len(self._commands) - _MOST_CALLS,
-            "conclusion": len(conclusion) - _CONCLUSION_CHARS,
+            "conclusion": len(whole) - len(conclusion),
         }
+        settled = {it.call_id for it in self._findings.values() if it.ran is not None}
         receipt = Receipt(
             status=result.status,
-            conclusion=conclusion[:_CONCLUSION_CHARS],
+            conclusion=conclusion,
             session=session_id,
             evidence=[call for call in self._evidence if call.call_id in kept],
             changed_files=list(self._files),
             commands=self._commands[-_MOST_CALLS:],
-            uncertainty=self._doubts,
+            uncertainty=[it for it in self._doubts if it.call_id not in settled],
+            findings=list(self._findings.values()) or None,
             error=result.error,
             tool_changes=self._deltas or None,
             omitted={key: count for key, count in excess.items() if count > 0} or None,
         )
-        self._doubts, self._deltas = [], []
+        self._doubts, self._findings, self._deltas = [], {}, []
         return receipt
 
     def _add_call(self, start: ev.ToolStart, end: ev.ToolEnd) -> None:
@@ -130,10 +149,7 @@ class Tally:
         if start.kind == "execute" and not _was_refused(end) and end.delivered != "no":
             command = one_line(_command_of(start), _COMMAND_CHARS)
             self._commands.append(RanCommand(call_id=call.call_id, command=command, exit_code=end.exit_code))
-        if not end.is_error:
-            places = (end.locations or start.locations) if start.kind in _CHANGING else None
-            for changed in (end.diffs or start.diffs) or places or ():
-                self._files[changed.path] = None
+        self._files |= dict.fromkeys(end.changed_paths(start))
 
 
 def summary_of(start: ev.ToolStart) -> str:
@@ -146,7 +162,8 @@ def _had_receipt(done: ev.Done) -> bool:
 
 
 def _was_refused(end: ev.ToolEnd) -> bool:
-    return end.gate is not None and end.gate.disposition == "denied" and end.error_code != CUT_OFF
+    is_denied = end.gate is not None and end.gate.disposition == "denied"
+    return is_denied and end.error_code != CUT_OFF and end.failure is None
 
 
 def _status_of(end: ev.ToolEnd) -> _CallStatus:

@@ -1,28 +1,21 @@
-"""What may be asked of a client, and how a rule's `ask` is put to it. No I/O."""
+"""How a server's question, or a request for permission, is put to a client. No I/O."""
+
+import secrets
 
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.text import clip
 
-CANNOT_ASK = (
-    "A rule says to ask the user about this tool, but this client does not support elicitation. "
-    'To use the tool here, change that rule to "allow".'
-)
+_READING_SEC = 1
 _MESSAGE_CHARS = 2000
-_NEEDS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
 
 
-def can_answer(capabilities: Json, question: Json) -> bool:
-    need = _NEEDS.get(str(question.get("method")))
-    if need is None:
-        return True  # The client knows best what to make of an extension.
-    offered, params = capabilities.get(need), question.get("params")
-    if need == "elicitation" and isinstance(offered, dict):
-        mode = params.get("mode", "form") if isinstance(params, dict) else "form"
-        return str(mode) in offered or (mode == "form" and "url" not in offered)
-    if need == "sampling" and isinstance(params, dict) and params.keys() & {"tools", "toolChoice"}:
-        return isinstance(offered, dict) and "tools" in offered
-    return isinstance(offered, dict)
+def for_legacy_client(question: Json) -> Json:
+    """Before 2026-07-28, a request to open a URL had an id, and the SDKs refuse one without."""
+    match question:
+        case {"method": "elicitation/create", "params": dict({"mode": "url"}) as params}:
+            return question | {"params": {"elicitationId": secrets.token_hex(16), **params}}
+    return question
 
 
 def elicitation(message: str, schema: Json) -> Json:
@@ -51,6 +44,14 @@ def choice_in(response: Json, options: list[PermissionOption]) -> PermissionOpti
         case {"action": "decline"}:
             return _first(options, "reject_once")
     return None
+
+
+def is_unseen(response: Json, after_sec: float) -> bool:
+    """Whether the host declined by itself, as it has if nobody had the time to read the question."""
+    match response.get("result"):
+        case {"action": "decline"}:
+            return after_sec < _READING_SEC
+    return False
 
 
 def _first(options: list[PermissionOption], kind: str) -> PermissionOption | None:

@@ -1,1 +1,1 @@
-"""OAuth for remote servers. Only `steps` and `login` import the SDK, which takes over a second."""
+"""Credentials for remote servers. `steps`, `advice` and `login` import the SDK, which takes over a second."""

@@ -1,11 +1,12 @@
 """openseek's command line. Each command imports its own code, since `trunkline --help` loads this file."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
-from trunkline.cli.flags import engine_options, logging_options, record_option
+from trunkline.interfaces.command_line import Host, engine_options, logging_options, record_option
 
 _Command = Callable[..., None]
 
@@ -28,6 +29,7 @@ _SERVE_FLAGS = [
     click.option("--system-prompt-file", metavar="FILE", help=_PASSED_ON),
     click.option("--system-prompt-addendum-file", metavar="FILE", help="Instructions for the model."),
     click.option("--global-skills-dir", metavar="DIR", help=_PASSED_ON),
+    click.option("--skills-dir", multiple=True, hidden=True),
     click.option("--review-gate", is_flag=True, hidden=True),
     click.option("--review-deadline", hidden=True),
     click.option("--retry-attempts", hidden=True),
@@ -71,16 +73,18 @@ def main(**_: Any) -> None:
 
 @main.command()
 @_takes(*_SERVE_FLAGS)
-def serve(**_: Any) -> None:
+@click.pass_obj
+def serve(host: Host, /, **_: Any) -> None:
     """Read openseek's commands from stdin, and write its events to stdout.
 
     \b
     Example:
       trunkline openseek serve --engine symphony --approval ask
     """
-    from trunkline_openseek.front.connection import serve_stdio
+    from trunkline_openseek.front import connection
 
-    serve_stdio(_all_flags())
+    flags = _all_flags()
+    host.serve("openseek", partial(connection.serve, flags=flags), flags)
 
 
 @main.group()
@@ -97,7 +101,8 @@ def sessions(**_: Any) -> None:
 @sessions.command("list")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 @_takes()
-def list_sessions(form: str, **_: Any) -> None:
+@click.pass_obj
+def list_sessions(host: Host, /, form: str, **_: Any) -> None:
     """List the sessions, newest first.
 
     \b
@@ -106,13 +111,14 @@ def list_sessions(form: str, **_: Any) -> None:
     """
     from trunkline_openseek.front.stored import print_list
 
-    print_list(_all_flags(), as_json=form == "json")
+    print_list(host, _all_flags(), as_json=form == "json")
 
 
 @sessions.command()
 @click.argument("session_id", metavar="ID")
 @_takes()
-def show(session_id: str, **_: Any) -> None:
+@click.pass_obj
+def show(host: Host, /, session_id: str, **_: Any) -> None:
     """Print a session's log as one JSON object.
 
     \b
@@ -121,4 +127,4 @@ def show(session_id: str, **_: Any) -> None:
     """
     from trunkline_openseek.front.stored import print_session
 
-    print_session(_all_flags(), session_id)
+    print_session(host, _all_flags(), session_id)

@@ -1,61 +1,53 @@
-"""Serves one client on stdio."""
+"""Serves one client: its lines go to the scheduler, and the answers to it and to the session log."""
 
 import asyncio
-from contextlib import ExitStack
 
 import anyio
 
-from trunkline.app import Gateway
-from trunkline.cli.hosting import serve_until_stopped
 from trunkline.events import union as ev
-from trunkline.store.errors import StoreError
-from trunkline.store.redaction import REDACTOR
+from trunkline.interfaces.channel import ClientChannel
+from trunkline.interfaces.command_line import Flags
+from trunkline.interfaces.errors import StoreError
+from trunkline.interfaces.front import Gateway
+from trunkline.redaction import REDACTOR
 from trunkline.wire import codec
-from trunkline.wire.channel import LineChannel
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
-from trunkline.wire.stdio import claim_stdio
+from trunkline.wire.tasks import Tasks
 from trunkline_openseek import wire
 from trunkline_openseek.commands import CommandError, Dialect, accept_command
-from trunkline_openseek.front.launch import Flags
+from trunkline_openseek.front.lines import Item
 from trunkline_openseek.front.opening import Opened, open_session
-from trunkline_openseek.front.output import Item
 from trunkline_openseek.front.scheduler import Scheduler
 from trunkline_openseek.front.syntax import explain_syntax_error
 from trunkline_openseek.front.translate import Transcriber
 from trunkline_openseek.log_file import StorageError
 
-_GATEWAYS_FLAGS = ("engine", "engine_command", "config_files", "record", "log_level", "trace")
 _EVERY_GENERATION = Dialect()
-_LAST_WORDS_SEC = 1
+_LAST_WRITES_SEC = 1
 
 
-def serve_stdio(flags: Flags) -> None:
-    async def serve(gateway: Gateway) -> None:
-        opened = await open_session(gateway, flags, last)
-        with claim_stdio() as descriptors:
-            await _Connection(opened, descriptors, gateway.limits).serve()
-
-    with ExitStack() as last:
-        serve_until_stopped("openseek", serve, {name: flags[name] for name in _GATEWAYS_FLAGS})
+async def serve(gateway: Gateway, channel: ClientChannel, flags: Flags) -> None:
+    await _Connection(await open_session(gateway, flags), channel, gateway.limits).serve()
 
 
 class _Connection:
-    def __init__(self, opened: Opened, descriptors: tuple[int, int], limits: Limits) -> None:
+    def __init__(self, opened: Opened, channel: ClientChannel, limits: Limits) -> None:
         self._session = opened.session
         self._log = opened.log_file
         self._max_nesting = limits.max_nesting
-        self._channel = LineChannel(descriptors, limits, self._receive, self._end_input, self._stop)
-        self._channel.reader.pause()
+        self._channel = channel
         self._writer = self._channel.writer
         self._log_has_failed = False
         self._takes_input = True
         transcriber = Transcriber(self._give, self._log.last_sequence if self._log else 0)
         self._scheduler = Scheduler(self._session.send, transcriber, opened.policy, limits.max_queued_prompts)
+        channel.take_lines(self._receive, self._end_input, self._stop)
+        channel.reader.pause()  # Until start-up has been shown.
         transcriber.put([*opened.first_lines])
 
     async def serve(self) -> None:
-        relay, watch = asyncio.create_task(self._relay()), asyncio.create_task(self._stop_when_orphaned())
+        relay, watch = asyncio.create_task(self._relay()), Tasks().start(self._stop_when_orphaned())
         try:
             await asyncio.shield(relay)
             if not self._scheduler.is_finished:
@@ -63,9 +55,8 @@ class _Connection:
         finally:
             watch.cancel()
             self._stop()  # After a signal, the turn still gets its ending.
-            with anyio.move_on_after(_LAST_WORDS_SEC, shield=True):
+            with anyio.move_on_after(_LAST_WRITES_SEC, shield=True):
                 await relay
-            self._channel.close()
 
     def _stop(self) -> None:
         self._takes_input = False
@@ -74,7 +65,7 @@ class _Connection:
 
     async def _stop_when_orphaned(self) -> None:
         """EOF lets the work finish, but not for a client that has died, and perhaps left a silent engine."""
-        await self._channel.deserted()
+        await self._channel.wait_closed()
         self._stop()
 
     async def _relay(self) -> None:

@@ -4,22 +4,21 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from trunkline.config.model import ConfigError
-from trunkline.config.syntax import read_text
-from trunkline.store.redaction import REDACTOR
+from trunkline.interfaces.command_line import Flags
+from trunkline.interfaces.errors import ConfigError
+from trunkline.interfaces.front import Gateway
+from trunkline.redaction import REDACTOR
+from trunkline_openseek.engine.launch import NO_SESSION_VARIABLE
+from trunkline_openseek.engine.options import Settings, variable_of
 from trunkline_openseek.front.approvals import POLICIES, Policy
 from trunkline_openseek.log_file import DEFAULT_ROOT, is_session_id
-from trunkline_openseek.options import Settings, variable_of
 
 log = logging.getLogger(__name__)
 
-Flags = dict[str, Any]
-
 _ENGINES_VALUES = ("model", "thinking", "api_url", "max_steps")
 _ENGINES_PATHS = ("system_prompt_file", "global_skills_dir")
-_WITHOUT_A_VARIABLE = ("review_gate", "review_deadline", "retry_attempts", "retry_backoff_ms")
+_WITHOUT_A_VARIABLE = ("review_gate", "review_deadline", "retry_attempts", "retry_backoff_ms", "skills_dir")
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,13 @@ class Launch:
     policy: Policy
     mcp_configs: list[str]
     system_prompt: str | None
-    wishes: dict[str, str]
+    wanted_options: dict[str, str]
     """The wanted value for each category of option."""
 
 
-def take_launch(flags: Flags) -> Launch:
+def take_launch(gateway: Gateway, flags: Flags) -> Launch:
     """Changes this process's environment into the one that the engine is to inherit."""
+    engine_kind = gateway.engine_kind
     workspace, root = take_place(flags)
     session, policy = _take(flags, "session"), _take(flags, "approval") or "never"
     if flags["no_session"] and flags["session"] is not None:
@@ -45,16 +45,18 @@ def take_launch(flags: Flags) -> Launch:
     if policy not in POLICIES:
         raise ConfigError(f"There is no approval policy {policy!r}. Give one of: {', '.join(POLICIES)}.")
     inherited_config = os.environ.pop(variable_of("mcp_config"), "")
-    _pass_on(flags)
-    wishes = {"model": variable_of("model"), "thought_level": variable_of("thinking")}
+    _pass_on(flags, engine_kind)
+    wanted_options = {"model": variable_of("model"), "thought_level": variable_of("thinking")}
     return Launch(
         workspace=workspace,
         root=root,
         session=None if flags["no_session"] else session,
         policy=POLICIES[policy],
         mcp_configs=[path for path in flags["mcp_config"] or [inherited_config] if path],
-        system_prompt=_read(_take(flags, "system_prompt_addendum_file")),
-        wishes={category: value for category, name in wishes.items() if (value := os.environ.get(name))},
+        system_prompt=_read(gateway, _take(flags, "system_prompt_addendum_file")),
+        wanted_options={
+            category: value for category, name in wanted_options.items() if (value := os.environ.get(name))
+        },
     )
 
 
@@ -69,9 +71,15 @@ def check_session_id(session: str) -> None:
         raise ConfigError(f"{session!r} cannot be a session's id, since it has to name a folder.")
 
 
-def keep_engines_logs_in(folder: Path) -> None:
-    """Beside ours, an openseek engine's own log would be listed as a second session."""
-    os.environ[variable_of("session_root")] = str(folder)
+def keep_engines_logs_in(folder: Path | None) -> None:
+    """Beside ours, an openseek engine's own log would be listed as a second session.
+
+    With None it uses its session's temp folder. That can move, so its path must not be given here.
+    """
+    if folder is None:
+        os.environ[NO_SESSION_VARIABLE] = "1"
+    else:
+        os.environ[variable_of("session_root")] = str(folder)
 
 
 def create_workspace(workspace: Path) -> bool:
@@ -85,9 +93,9 @@ def create_workspace(workspace: Path) -> bool:
     return True
 
 
-def _read(path: str | None) -> str | None:
+def _read(gateway: Gateway, path: str | None) -> str | None:
     try:
-        return read_text(Path(path)) if path else None
+        return gateway.read_text(Path(path)) if path else None
     except OSError as error:
         raise ConfigError(f"--system-prompt-addendum-file {path}: {error.strerror}.") from None
 
@@ -99,14 +107,14 @@ def _take(flags: Flags, name: str) -> str | None:
     return inherited if given is None else given
 
 
-def _pass_on(flags: Flags) -> None:
+def _pass_on(flags: Flags, engine_kind: str) -> None:
     for name in (*_ENGINES_VALUES, *_ENGINES_PATHS):
         if value := _take(flags, name):
             # The engine runs in the workspace, but a path was typed from here.
             os.environ[variable_of(name)] = os.path.abspath(value) if name in _ENGINES_PATHS else value
     if key := flags["api_key"]:
         REDACTOR.add([key])
-        if variable := Settings(["openseek"], os.environ).key_variable:
-            os.environ[variable] = key
+        if engine_kind == "openseek":  # Another would only hand it to its model's commands.
+            os.environ[Settings(["openseek"], os.environ).key_variable] = key
     for name in filter(flags.get, _WITHOUT_A_VARIABLE):
         log.warning("--%s is ignored. Put it in the engine's args.", name.replace("_", "-"))

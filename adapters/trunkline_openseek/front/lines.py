@@ -1,13 +1,14 @@
-"""Maps the events whose lines do not depend on what came before. No I/O."""
+"""The front's lines and log items, and the events that map to them whatever came before."""
 
+from dataclasses import dataclass
 from typing import assert_never
 
 from trunkline.events import union as ev
+from trunkline.events.notices import as_notice
 from trunkline.events.parts import RunResult, Usage
-from trunkline.sessions.notices import as_notice
+from trunkline.events.record import Json
 from trunkline_openseek import keys, wire
-from trunkline_openseek.front.output import Item, Output, count, runtime_notice
-from trunkline_openseek.history import CONTEXT_CEILING, OUT_OF_STEPS
+from trunkline_openseek.engine.archive import CONTEXT_CEILING, OUT_OF_STEPS
 
 _OUT_OF_TOKENS = f"{CONTEXT_CEILING} The model ran out of tokens before it finished."
 _REFUSED = "the model refused to go on"
@@ -16,6 +17,25 @@ _REMINDERS = {
     "task_reminder": wire.GoalReminder,
     "todo_reminder": wire.PlanReminder,
 }
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    payload: Json
+
+
+Output = list[wire.Line | Item]
+"""In order: a UI may look for an item as soon as it has read the line after it."""
+
+
+def runtime_notice(text: str) -> Item:
+    return Item("runtime_notice", {"content": text})
+
+
+def count(number: int | None) -> int:
+    """The dialect's counts have 32 bits, and 0 stands for unknown."""
+    return min(max(number or 0, 0), 2**31 - 1)
 
 
 def ending(result: RunResult, last_text: str, last_sequence: int) -> Output:
@@ -69,7 +89,7 @@ def approval(request: ev.PermissionRequest, call: ev.ToolStart | None) -> wire.A
         tool_name=call.tool_name if call else "engine",
         detail=request.title,
         body=request.detail,
-        card=keys.pack(request, "type", "request_id", "title", "detail", "options"),
+        card=keys.ApprovalCard.of(request),
     )
 
 
@@ -90,6 +110,8 @@ def goal(event: ev.Goal, turns: int) -> Output:
             return [runtime_notice(f"[goal blocked]\n{reason}"), wire.GoalBlocked(reason=reason)]
         case "cleared":
             return [runtime_notice("[goal cleared]"), wire.GoalUpdated()]
+        case "paused":
+            return []
         case "exhausted":
             return [wire.GoalBudgetExhausted(turns=turns)]
         case _:

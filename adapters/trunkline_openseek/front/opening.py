@@ -1,24 +1,54 @@
-"""All that happens before the first command is read. As with openseek, a failure here is fatal."""
+"""All that happens before the first command is read: the MCP config, the session and its log."""
 
 import logging
-from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
-from trunkline.app import Gateway
-from trunkline.config.model import ConfigError
 from trunkline.events.commands import SetOption
+from trunkline.events.record import HUB_KEY
 from trunkline.events.union import Notice
-from trunkline.sessions.session import Session
-from trunkline.wire.scratch import scratch_folder
+from trunkline.interfaces.command_line import Flags
+from trunkline.interfaces.errors import ConfigError
+from trunkline.interfaces.front import ClientServer, Gateway, OuterHub, Session, WrittenServer
+from trunkline.wire import codec
 from trunkline_openseek import wire
 from trunkline_openseek.front.approvals import Policy
-from trunkline_openseek.front.launch import Flags, create_workspace, keep_engines_logs_in, take_launch
-from trunkline_openseek.front.mcp_config import read_mcp_configs
+from trunkline_openseek.front.launch import create_workspace, keep_engines_logs_in, take_launch
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
 
 log = logging.getLogger(__name__)
 
 _NOT_OURS = "This engine has no record of the session's earlier turns, so its model has not seen them."
+
+
+def read_mcp_configs(paths: list[str], max_nesting: int) -> tuple[dict[str, ClientServer], list[wire.Line]]:
+    """The servers, and a line for each file that could not be used."""
+    servers: dict[str, ClientServer] = {}
+    complaints: list[wire.Line] = []
+    for path in paths:
+        try:
+            entries = _entries(codec.decode(Path(path).read_bytes(), max_nesting))
+        except OSError as error:
+            complaints.append(wire.McpConfigUnreadable(path=path, error=error.strerror or str(error)))
+        except ValueError as error:
+            complaints.append(wire.McpConfigInvalid(path=path, error=str(error)))
+        else:
+            servers |= {name: _server(entry, f"{path}: server {name!r}") for name, entry in entries.items()}
+    return servers, complaints
+
+
+def _entries(document: object) -> dict[str, object]:
+    match document:
+        case {"mcpServers": dict(entries)}:
+            return entries
+    raise ValueError('expected an "mcpServers" object')
+
+
+def _server(entry: object, where: str) -> ClientServer:
+    match entry:
+        case {"command": str(command), "args": list(args), **rest} if rest.get(HUB_KEY) is True:
+            return OuterHub(command, list(map(str, args)))
+    return WrittenServer(entry, where)
 
 
 @dataclass(frozen=True)
@@ -29,14 +59,13 @@ class Opened:
     first_lines: list[wire.Line]
 
 
-async def open_session(gateway: Gateway, flags: Flags, last: ExitStack) -> Opened:
-    """`last` is to be closed once the engine has ended."""
-    launch = take_launch(flags)
+async def open_session(gateway: Gateway, flags: Flags) -> Opened:
+    launch = take_launch(gateway, flags)
     workspace = launch.workspace
     created = [wire.WorkspaceCreated(dir=str(workspace))] if create_workspace(workspace) else []
-    servers, complaints = read_mcp_configs(launch.mcp_configs, workspace, gateway.limits.max_nesting)
+    servers, complaints = read_mcp_configs(launch.mcp_configs, gateway.limits.max_nesting)
     if launch.session is None:
-        keep_engines_logs_in(last.enter_context(scratch_folder()))
+        keep_engines_logs_in(None)
         session, log_file = gateway.open_session(workspace, servers), None
     else:
         keep_engines_logs_in(launch.root / "engine")
@@ -48,7 +77,7 @@ async def open_session(gateway: Gateway, flags: Flags, last: ExitStack) -> Opene
     session.system_prompt = launch.system_prompt
     if error := await session.start_engine():
         raise ConfigError(str(error))
-    for category, value in launch.wishes.items():
+    for category, value in launch.wanted_options.items():
         _choose(session, category, value)
     return Opened(session, log_file, launch.policy, [*created, *complaints])
 

@@ -4,16 +4,15 @@ A step's text is logged together with the first call that follows it, or else wh
 """
 
 from trunkline.events import union as ev
+from trunkline.events.ids import new_id
 from trunkline.events.record import Json
-from trunkline.sessions.ids import new_id
 from trunkline.text import one_line
 from trunkline.wire import codec
 from trunkline_openseek import keys, wire
 from trunkline_openseek.front import lines
-from trunkline_openseek.front.output import Item, Output
+from trunkline_openseek.front.lines import Item, Output
 
 _BRIEF_CHARS = 72
-_ON_THE_LINE = ("type", "tool_call_id", "tool_name", "args", "is_error", "output", "failure")
 
 
 class Steps:
@@ -55,10 +54,11 @@ class Steps:
     def start_call(self, start: ev.ToolStart) -> Output:
         self.open_calls[start.tool_call_id] = start
         call = _call(start.tool_call_id, start.tool_name, start.args)
-        return self._log_call(call | {keys.CARD_KEY: keys.pack(start, *_ON_THE_LINE)})
+        return self._log_call(call | {keys.CARD_KEY: keys.CallCard.of(start).to_wire()})
 
     def end_call(self, end: ev.ToolEnd) -> Output:
         start = self.open_calls.pop(end.tool_call_id)
+        card = keys.ResultCard.of(end)
         brief = end.failure.headline() if end.failure else end.label or start.label
         result = wire.ToolResult(
             tool_call_id=end.tool_call_id,
@@ -67,7 +67,7 @@ class Steps:
             content=end.output_text() or (end.failure.explain() if end.failure else ""),
             brief=one_line(brief or "", _BRIEF_CHARS) or None,
             failure=end.failure.to_wire() if end.failure else None,
-            card=keys.pack(end, *_ON_THE_LINE) or None,
+            card=card if card.model_fields_set else None,
         )
         return _logged(result)
 

@@ -1,23 +1,23 @@
 """`sessions list` and `sessions show`."""
 
+import sys
 import time
 
-from trunkline.app import Gateway
-from trunkline.cli.hosting import host
-from trunkline.cli.listing import print_json
-from trunkline.config.model import ConfigError
 from trunkline.events.record import Json
-from trunkline.sessions.archive import Archived
-from trunkline.sessions.engine import EngineError
+from trunkline.interfaces.command_line import Flags, Host
+from trunkline.interfaces.engine import Archived, EngineError
+from trunkline.interfaces.errors import ConfigError
+from trunkline.interfaces.front import Gateway
 from trunkline.text import inert, one_line
-from trunkline_openseek.archive import OpenseekArchive
-from trunkline_openseek.front.launch import Flags, check_session_id, take_place
+from trunkline.wire import codec
+from trunkline_openseek.engine.archive import OpenseekArchive
+from trunkline_openseek.front.launch import check_session_id, take_place
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
 
 _LABEL_CHARS = 60
 
 
-def print_list(flags: Flags, *, as_json: bool) -> None:
+def print_list(host: Host, flags: Flags, *, as_json: bool) -> None:
     async def work(gateway: Gateway) -> None:
         workspace, root = take_place(flags)
         archive = OpenseekArchive(["--session-root", str(root)], {}, gateway.limits)
@@ -26,13 +26,13 @@ def print_list(flags: Flags, *, as_json: bool) -> None:
         except EngineError as error:
             raise ConfigError(str(error)) from None
         if as_json:
-            print_json([list(map(_as_json, found))])
+            _print_json(list(map(_as_json, found)))
             return
         for it in found:
             updated = time.strftime("%Y-%m-%d %H:%M", time.gmtime(it.updated))
             print(inert(f"{it.id}\t{updated}\t{one_line(it.title or '-', _LABEL_CHARS)}"), flush=True)
 
-    host({"config_files": flags["config_files"]}, work)
+    host.run(work, {"config_files": flags["config_files"]})
 
 
 def _as_json(session: Archived) -> Json:
@@ -40,7 +40,7 @@ def _as_json(session: Archived) -> Json:
     return {"id": session.id, "title": session.title or "", "updated_at_ms": updated_ms}
 
 
-def print_session(flags: Flags, session_id: str) -> None:
+def print_session(host: Host, flags: Flags, session_id: str) -> None:
     async def work(_: Gateway) -> None:
         check_session_id(session_id)
         root = take_place(flags)[1]
@@ -51,6 +51,11 @@ def print_session(flags: Flags, session_id: str) -> None:
             raise ConfigError(str(error)) from None
         if not records:
             raise ConfigError(f"There is no session {session_id!r} in {root}.")
-        print_json([{**log.header, "events": records}])
+        _print_json({**log.header, "events": records})
 
-    host({}, work)
+    host.run(work, {})
+
+
+def _print_json(value: object) -> None:
+    sys.stdout.buffer.write(codec.encode(value) + b"\n")
+    sys.stdout.flush()

@@ -3,17 +3,44 @@
 from collections.abc import Callable
 
 from trunkline.events import union as ev
-from trunkline.events.parts import RunResult
+from trunkline.events.parts import Manifest, RunResult
+from trunkline.events.roster import RosterDelta
 from trunkline_openseek import wire
 from trunkline_openseek.commands import Command
+from trunkline_openseek.engine.archive import GOAL_PROMPT
 from trunkline_openseek.front import lines
-from trunkline_openseek.front.output import Item, Output, count, runtime_notice
-from trunkline_openseek.front.servers import Servers
+from trunkline_openseek.front.lines import Item, Output, count, runtime_notice
 from trunkline_openseek.front.steps import Steps
-from trunkline_openseek.history import GOAL_PROMPT
 
 _NO_SUMMARY = "The engine compacted its context, and keeps the summary itself."
 _SPEECH = (ev.TextDelta, ev.ReasoningDelta, ev.TextEnd, ev.TextRetracted, ev.TurnEnd)
+
+
+class Servers:
+    """openseek reports all of its MCP tools at each change, so their names are kept here."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._names: dict[str, set[str]] = {}
+        """By the hub that offers them: ours, or that of an engine which is a gateway."""
+
+    def start_up(self, manifest: Manifest) -> Output:
+        self._count = len(manifest.mcp)
+        self._names[manifest.source] = {tool.name for tool in manifest.tools}
+        statuses = [ev.ServerStatus(**report.to_wire()) for report in manifest.mcp]
+        trouble = [line for status in statuses for line in lines.server_trouble(status)]
+        return [*trouble, self._registered(None)] if self._count else []
+
+    def change(self, delta: RosterDelta) -> Output:
+        kept = self._names.get(delta.source, set()).difference(delta.removed)
+        self._names[delta.source] = kept.union(delta.added, delta.changed)
+        return [self._registered(delta)]
+
+    def _registered(self, delta: RosterDelta | None) -> wire.McpToolsRegistered:
+        names = sorted(name for names in self._names.values() for name in names)
+        return wire.McpToolsRegistered(
+            servers=self._count, tools=len(names), names=names, delta=delta.summary() if delta else None
+        )
 
 
 class Transcriber:

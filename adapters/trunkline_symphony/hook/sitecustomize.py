@@ -2,10 +2,11 @@
 
 Symphony loads add-ons only from the user's own folder, where we must leave nothing. Python imports this file
 from PYTHONPATH; where a launcher ignores that, it is run as a script with the launcher as its argument.
-It can also point Symphony at the folder of a session that its terminal UI made.
+It also makes Symphony own its session, and points it at the folder of one that its terminal UI made.
 Only the standard library can be imported here.
 """
 
+import atexit
 import contextlib
 import importlib
 import importlib.util
@@ -21,6 +22,8 @@ from typing import Any
 
 _HERE = Path(__file__).parent
 _SETTINGS = json.loads(os.environ.get("TRUNKLINE_SYMPHONY_HOOK", "null"))
+_KIND = "editor"
+_OWNED = "This session is open in another Symphony, such as its terminal UI. Close it there, and try again."
 
 
 class _Finder:
@@ -65,6 +68,27 @@ def _extend_discovery(discovery: Any) -> None:
         discovery.load_addons = load_with_ours
 
 
+def _extend_agent(agent: Any) -> None:
+    with contextlib.suppress(ImportError):  # A release without it has no owners to keep out.
+        _own_session(importlib.import_module("coding_agent.addons.persistence.active"))
+    if _SETTINGS["sessions"]:
+        _redirect_sessions(agent)
+
+
+def _own_session(active: Any) -> None:
+    """Symphony's other fronts each lock their session, since two writers lose turns. `stdio` does not."""
+    session = _SETTINGS["session"]
+    for record in active.list_active():
+        if (record.session_id, record.kind) == (session, _KIND):
+            active.release_active(record.pid)  # After a kill its pid may be another's. The lock decides.
+    try:
+        active.register_active(session, workspace=_SETTINGS["workspace"], kind=_KIND)
+    except RuntimeError:
+        print(json.dumps({"type": "error", "message": _OWNED}), file=sys.__stdout__, flush=True)
+        os._exit(1)
+    atexit.register(active.release_active)
+
+
 def _redirect_sessions(agent: Any) -> None:
     usual = agent.sessions_dir
 
@@ -91,8 +115,7 @@ def _run_shadowed_sitecustomize() -> None:
 
 if _SETTINGS:
     sys.meta_path.insert(0, _Finder("coding_agent.addons.manager.discovery", _extend_discovery))
-    if _SETTINGS["sessions"]:
-        sys.meta_path.insert(0, _Finder("coding_agent.agent", _redirect_sessions))
+    sys.meta_path.insert(0, _Finder("coding_agent.agent", _extend_agent))
     sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
     if __name__ == "__main__":
         del sys.argv[0]

@@ -1,6 +1,6 @@
 """The least that an MCP server can do: tools that return their argument. Its argument is how many tools.
 
-A call with `hold` is not answered until that many calls are waiting.
+A call with `hold` is not answered until that many calls are waiting. One with `add_tool` adds that tool.
 """
 
 import sys
@@ -26,6 +26,9 @@ for line in sys.stdin.buffer:
     if request["method"] == "tools/call":
         arguments = request["params"]["arguments"]
         reply = {"result": {"content": [{"type": "text", "text": arguments["text"]}]}}
+        if "add_tool" in arguments:
+            TOOLS.append({"name": arguments["add_tool"], "inputSchema": {"type": "object"}})
+            waiting.append(b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n')
     elif request["method"] in FIXED:
         reply = {"result": FIXED[request["method"]]}
     else:

@@ -37,6 +37,7 @@ def acp(request):
 
 if DIALECT == "symphony":
     say(type="trunkline_hook")
+    say(type="trunkline_gate")
     say(type="ready", protocol_version=3)
 for line in sys.stdin:
     {"events": events, "symphony": symphony, "acp": acp}[DIALECT](json.loads(line))

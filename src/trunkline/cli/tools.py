@@ -1,6 +1,7 @@
-"""`trunkline tools`: the roster and each server's state, and one call by hand."""
+"""`trunkline tools`: the roster and each server's state, one call by hand, and accepting held tools."""
 
 import logging
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,36 +9,78 @@ from typing import Any
 import click
 
 from trunkline.app import Gateway
-from trunkline.cli.asking import Terminal
-from trunkline.cli.hosting import exit_with, host
+from trunkline.cli.flags import json_option, own_or_outer, with_outer
+from trunkline.cli.hosting import exit_with, run_gateway
 from trunkline.cli.listing import print_json, state_in_colour
-from trunkline.config.model import ConfigError
+from trunkline.cli.run.terminal import Terminal
+from trunkline.cli.store.accept import accept
+from trunkline.config.errors import ConfigError
 from trunkline.events.commands import Answer
+from trunkline.events.ids import new_id
 from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
-from trunkline.hub import awaiting
-from trunkline.hub.call import Call
-from trunkline.hub.connection import Asker
+from trunkline.hub import awaitable
+from trunkline.hub.calls.call import Call
 from trunkline.hub.hub import Hub
-from trunkline.hub.outcome import NOT_FOUND, Outcome
-from trunkline.hub.pool import Offer
-from trunkline.sessions import cards
-from trunkline.sessions.ids import new_id
+from trunkline.interfaces.command_line import (
+    config_option,
+    logging_options,
+)
+from trunkline.interfaces.connection import Requester
+from trunkline.interfaces.hub import ClientProfile
+from trunkline.interfaces.outcome import NOT_FOUND, Outcome
+from trunkline.sessions.tools import open_call
 from trunkline.text import inert, one_line
 from trunkline.wire import codec
 
 
-def list_tools(as_json: bool, options: dict[str, Any]) -> None:
+@click.group(invoke_without_command=True)
+@json_option
+@config_option
+@logging_options
+@click.pass_context
+def tools(context: click.Context, /, as_json: bool, **options: Any) -> None:
+    """List each server's state and its tools.
+
+    \b
+    Example:
+      trunkline tools --config servers.json
+    """
+    if context.invoked_subcommand is None:
+        _list_tools(as_json, options)
+
+
+tools.add_command(accept)
+
+
+@tools.command()
+@click.argument("name")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@json_option
+@config_option
+@logging_options
+def call(name: str, arguments: str, as_json: bool, config_files: tuple[Path, ...], **log_flags: Any) -> None:
+    """Call one tool.
+
+    \b
+    Example:
+      trunkline tools call files__read_file '{"path": "a.txt"}'
+    """
+    options = with_outer(config_files) | {flag: own_or_outer(flag) for flag in log_flags}
+    sys.exit(_call_tool(name, arguments, own_or_outer("as_json"), options))
+
+
+def _list_tools(as_json: bool, options: dict[str, Any]) -> None:
     async def show(gateway: Gateway) -> None:
         hub = await _open_hub(gateway)
-        (_print_json if as_json else _print_table)(hub)
+        (_print_json if as_json else _print_servers)(hub)
 
     logging.getLogger("trunkline.hub").setLevel(logging.WARNING if as_json else logging.ERROR)
-    host(options, show)
+    run_gateway(options, show)
 
 
-def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any]) -> int:
-    async def call(gateway: Gateway) -> Outcome:
+def _call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any]) -> int:
+    async def work(gateway: Gateway) -> Outcome:
         try:
             parsed = codec.decode(arguments.encode(errors="surrogateescape"), gateway.limits.max_nesting)
         except codec.Malformed as error:
@@ -47,29 +90,32 @@ def call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any])
         if not isinstance(parsed, dict):
             raise ConfigError("""The arguments must be a JSON object, such as '{"path": "a.txt"}'.""")
         hub = await _open_hub(gateway, until_it_has=name)
-        made = hub.new_call(new_id("call"), {"name": name, "arguments": parsed}, Asker())
-        outcome = await awaiting.finish(made, partial(_ask, made), _print_progress)
+        made = hub.new_call(new_id("call"), {"name": name, "arguments": parsed}, Requester())
+        outcome = await awaitable.finish(made, partial(_ask, made), _print_progress)
         _print_result(made, outcome, as_json)
         return outcome
 
-    logging.getLogger("trunkline.hub.delivery").setLevel(logging.ERROR)  # The verdict is the output.
-    outcome = host(options, call)
+    logging.getLogger("trunkline.hub.calls.delivery").setLevel(logging.ERROR)  # The verdict is the output.
+    outcome = run_gateway(options, work)
     if outcome.error_code == NOT_FOUND:
         exit_with(ConfigError(f"There is no tool named {name!r}. `trunkline tools` lists them."))
     return int(outcome.is_error)
 
 
 async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
-    hub = gateway.open_hub("hub:tools", Offer.rooted_at(Path.cwd()))
-    await awaiting.wait_for_servers(hub, until_it_has)
+    hub = gateway.services.hubs.open("hub:tools", ClientProfile.rooted_at(Path.cwd()))
+    if until_it_has is None:  # A listing by hand is to show what the servers offer now.
+        for member in hub.members:
+            member.server.use()
+    await awaitable.wait_for_servers(hub, until_it_has)
     return hub
 
 
 def _print_json(hub: Hub) -> None:
-    print_json(record.to_wire() for record in (*hub.reports.values(), *hub.roster.tools()))
+    print_json(record.to_wire() for record in (*hub.reports.values(), *hub.roster.tools))
 
 
-def _print_table(hub: Hub) -> None:
+def _print_servers(hub: Hub) -> None:
     if not hub.reports:
         click.echo("No servers are configured. Name a file with --config.")
     for name, report in sorted(hub.reports.items()):
@@ -95,7 +141,7 @@ def _print_result(call: Call, outcome: Outcome, as_json: bool) -> None:
     if as_json:
         print_json([outcome.result])
     else:
-        text = cards.end(call.id, call.name, outcome).output_text() or codec.to_text(outcome.result)
+        text = open_call.end_event(call.id, call.name, outcome).output_text() or codec.to_text(outcome.result)
         click.echo(inert(text), err=outcome.is_error)
 
 
@@ -103,7 +149,7 @@ def _ask(call: Call, options: list[PermissionOption]) -> None:
     def settle(answer: Answer) -> None:
         call.settle(next((it for it in options if it.option_id == answer.option_id), None))
 
-    Terminal(settle).notice(cards.permission(call, "ask", options))
+    Terminal(settle).notice(open_call.permission(call, "ask", options))
 
 
 def _print_progress(progress: Json) -> None:

@@ -3,14 +3,16 @@
 import logging
 import os
 import time
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
 from trunkline.config.secrets import secrets_in, secrets_written_in
-from trunkline.store.database import timestamp
-from trunkline.store.redaction import MARK, REDACTOR
+from trunkline.redaction import MARK, REDACTOR
 from trunkline.wire import codec
+from trunkline.wire.codec import timestamp
+from trunkline.wire.posix.disk import open_private
 from trunkline.wire.trace import Direction
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ class TraceFile:
     def __init__(self, path: Path) -> None:
         """It is appended to, so that the gateways of several windows can share one."""
         try:
-            self._fd: int | None = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._file: FileIO | None = open_private(path, "a")
         except OSError as error:
             raise ConfigError(f"--trace {path}: {error.strerror}.") from None
         self._beginnings: dict[tuple[object, ...], str] = {}
@@ -63,10 +65,10 @@ class TraceFile:
 
     def _write(self, data: bytes) -> None:
         try:
-            if self._fd is not None:
-                os.write(self._fd, data)
+            if self._file is not None:
+                self._file.write(data)
         except OSError as error:
-            self._fd = None
+            self._file = None
             log.error("the trace has stopped: %s", error.strerror)
 
 

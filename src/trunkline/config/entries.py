@@ -1,12 +1,18 @@
 """What a config file may hold. docs/configuration.md describes each setting."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, Literal
+import difflib
+import logging
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from trunkline.config.secrets import secrets_in, secrets_in_arguments
+
+log = logging.getLogger(__name__)
 
 Seconds = Annotated[float, Field(gt=0, le=10**8)]
 Action = Literal["allow", "ask", "deny"]
@@ -14,6 +20,18 @@ Action = Literal["allow", "ask", "deny"]
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+
+def keys_of(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def warn_of_typos(where: str, keys: Iterable[str], known: Collection[str]) -> None:
+    """Unknown keys are allowed, since a file may serve other programs too. Near misses are worth a word."""
+    by_lower_case = {key.lower(): key for key in known}
+    for key in keys:
+        if key not in known and (meant := difflib.get_close_matches(key.lower(), by_lower_case, 1, 0.8)):
+            log.warning("%s: the key %r is ignored. Did you mean %r?", where, key, by_lower_case[meant[0]])
 
 
 class ResultsEntry(Settings):
@@ -38,6 +56,25 @@ class OAuthConfig(Settings):
     client_secret: str | None = None
     client_metadata_url: str | None = None
     scopes: tuple[str, ...] = ()
+    redirect_uri: str | None = None
+    issuer: str | None = None
+    authorization_url: str | None = None
+    token_url: str | None = None
+    resource: str | None = None
+    send_resource: bool = True
+    assume_pkce: bool = False
+    authorization_params: dict[str, str | bool | None] = {}
+    grant_type: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    private_key: str | None = None
+    signing_algorithm: str = "RS256"
+    per_client: bool = False
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.grant_type == "client_credentials"
+
+    def __hash__(self) -> int:
+        return hash((self.client_id, self.scopes))  # Pydantic's own would fail on the table.
 
 
 class ServerConfig(Settings):
@@ -49,6 +86,9 @@ class ServerConfig(Settings):
     url: str | None = None
     type: Literal["stdio", "http", "sse"] | None = None
     headers: dict[str, str] = {}
+    headers_helper: str | None = None
+    is_projects_helper: bool = False
+    """That command is from a project's file. It is set when the file is read."""
     oauth: OAuthConfig | None = None
     tool_timeout_sec: Seconds = 300
     max_call_sec: Seconds = 3600
@@ -61,12 +101,20 @@ class ServerConfig(Settings):
     pinned_tools: list[str] = []
     results: ResultsEntry | bool | None = None
     overrides: dict[str, Override] = {}
-    shared: bool = True
+    start: Literal["at_once", "on_use"] | None = None
+    shared: bool | None = None
     roots: bool = False
+    repeats: Literal["ask", "allow"] = "ask"
     trust_annotations: bool = False
+    trust_429: bool = False
     check_schemas: bool = True
+    hold_changes: bool = False
     outer_hub: bool = False
     """It is the session's hub of a gateway in front of this one."""
+
+    @property
+    def has_login_per_client(self) -> bool:
+        return bool(self.url and self.oauth and self.oauth.per_client)
 
     @property
     def sets_results(self) -> bool:
@@ -76,8 +124,8 @@ class ServerConfig(Settings):
         yield from secrets_in(self.env)
         yield from secrets_in(self.headers)
         yield from secrets_in_arguments([*self.args, self.url or ""])
-        if self.oauth and self.oauth.client_secret:
-            yield self.oauth.client_secret
+        if self.oauth:
+            yield from filter(None, (self.oauth.client_secret, self.oauth.private_key))
 
 
 @dataclass(frozen=True)
@@ -89,6 +137,10 @@ class BrokenServer:
 
 class ExtensionServer(BrokenServer):
     """An entry that only its editor knows how to start."""
+
+
+class RefusedServer(BrokenServer):
+    """An entry that its host restricts in a way that Trunkline cannot."""
 
 
 ServerEntry = ServerConfig | BrokenServer
@@ -108,8 +160,78 @@ class Rule(Settings):
     # A misspelt key must not make a rule weaker than its author meant.
     model_config = ConfigDict(extra="forbid")
 
-    tool: str
+    tool: str = ""
+    args: dict[str, str | bool | int | float] = {}
+    command: str = ""
+    edit: str = ""
+    read: str = ""
     action: Action
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        kinds = self.model_fields_set - {"args", "action", "server"}
+        if len(kinds) != 1 or not ("tool" in kinds or self.command.strip() or self.edit or self.read):
+            raise ValueError('a rule needs a pattern in exactly one of "tool", "command", "edit" and "read"')
+        if self.args and not self.tool:
+            raise ValueError('"args" goes only with "tool"')
+        try:
+            shlex.split(self.command)
+        except ValueError:
+            raise ValueError('"command" has a quote that is not closed, or ends in a backslash') from None
+        path = self.edit or self.read
+        if (
+            len(path) > 1000
+            or path.count("{") > 3
+            or path.count(",") > 20
+            or re.search(r"\0|\{[^}]*\.\.", path)
+        ):
+            raise ValueError("a path may have 1,000 characters, 3 braces and 20 commas, and no range or NUL")
+        if re.search(r"^~[^/]|^!|^\$|\$\{|[*?\[{].*/\.\.(/|$)|\{(|[^}]*,)[/~]", path):
+            raise ValueError(
+                "a path must be relative to the project, absolute or begin with ~/, "
+                "and have no variable, no leading ! and no .. after a wildcard"
+            )
+        return self
+
+
+class HostRule(Rule):
+    """From a host's settings. Its `allow` allows nothing: it is an exception to that host's later rules."""
+
+    server: str
+
+
+class OwnCredentials(Settings):
+    """What one client has in place of the values in a server's entry."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+
+    def secrets(self) -> Iterator[str]:
+        yield from secrets_in(self.env)
+        yield from secrets_in(self.headers)
+
+
+class ClientEntry(Settings):
+    # A misspelt key must not give a client more than its author meant.
+    model_config = ConfigDict(extra="forbid")
+
+    token: str | None = None
+    token_sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    rules: list[Rule] = []
+    calls_per_minute: PositiveInt | None = None
+    servers: dict[str, OwnCredentials] = {}
+
+
+@dataclass(frozen=True)
+class NamedClient:
+    name: str
+    token: str | None
+    token_digest: str
+    rules: list[Rule]
+    calls_per_minute: int | None
+    servers: dict[str, OwnCredentials] = field(default_factory=dict)
 
 
 class LimitsEntry(Settings):
@@ -117,6 +239,7 @@ class LimitsEntry(Settings):
     max_nesting: Annotated[int, Field(ge=10, le=240)] | None = None
     max_queued_prompts: PositiveInt | None = None
     max_sessions: PositiveInt | None = None
+    max_client_servers: PositiveInt | None = None
     server_wait_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
     drain_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
     session_idle_sec: Seconds | None = None
@@ -152,9 +275,14 @@ def with_editors(
         if isinstance(theirs, ServerConfig) and theirs.outer_hub:
             merged[f"outer {name}"] = theirs  # It must not displace a server of ours.
         elif isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
-            merged[name] = ours.model_copy(
-                update=theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
-            )
-        elif type(ours) is not BrokenServer:  # A broken entry may have been meant to hide tools.
+            launch = theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
+            if ours.url and ours.url == theirs.url:
+                del launch["env"]  # It is the helper's.
+            elif ours.url:  # What is got with nobody watching must not go to another address.
+                launch |= {"oauth": None} if ours.oauth and ours.oauth.is_unattended else {}
+                launch |= {"headers_helper": None, "cwd": None} if ours.headers_helper else {}
+            merged[name] = ours.model_copy(update=launch)
+        elif not isinstance(ours, BrokenServer) or isinstance(ours, ExtensionServer):
+            # Any other broken entry may have been meant to hide tools.
             merged[name] = theirs
     return merged

@@ -1,34 +1,90 @@
-"""Merges a config file into those before it."""
+"""Merges a config file, in any host's form, into those before it.
 
+A mistake in a server's or an engine's entry is kept as that entry, so the others work. A mistake in what
+decides access (rules, clients) is fatal. In a host's file, other keys that do not fit are left to the host.
+"""
+
+import hashlib
 import logging
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from trunkline.config.clients import read_client
 from trunkline.config.entries import (
     BudgetEntry,
+    ClientEntry,
     EngineConfig,
+    HostRule,
     LimitsEntry,
+    NamedClient,
+    OwnCredentials,
     ResultsEntry,
     RetentionEntry,
     Rule,
+    ServerConfig,
     Settings,
+    keys_of,
+    warn_of_typos,
 )
-from trunkline.config.hosts import HOST_KEYS, belongs_to_host, server_entries
-from trunkline.config.mistakes import keys_of, warn_of_typos
-from trunkline.config.model import Config, ConfigError, DisclosurePolicy
-from trunkline.config.secrets import secrets_in_urls, secrets_written_in
-from trunkline.config.servers import read_server, starts_gateway_on
+from trunkline.config.errors import ConfigError
+from trunkline.config.folders import config_folder, users_files, working_folder
+from trunkline.config.hosts.known import CLAUDE_DESKTOP, GEMINI, OPENCODE
+from trunkline.config.hosts.moved import with_moved
+from trunkline.config.hosts.originals import Originals
+from trunkline.config.hosts.permissions import HostSettings, Origin, as_rules
+from trunkline.config.hosts.recognition import (
+    HOST_KEYS,
+    belongs_to_host,
+    claude_project,
+    host_of,
+    plugin_servers,
+    project_of,
+)
+from trunkline.config.hosts.restrictions import approvals
+from trunkline.config.hosts.tables import items, table
+from trunkline.config.model import Config, DisclosurePolicy
+from trunkline.config.oidc import read_group, read_oidc
+from trunkline.config.secrets import secrets_in, secrets_in_urls, secrets_written_in
+from trunkline.config.servers.reading import read_server, refused, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
 from trunkline.events.record import describe
 
 log = logging.getLogger(__name__)
 
+_CLIENT_NAME = re.compile(r"[\w.@-]{1,100}")
 _LOOK_ALIKES = ("instructions", "model_instructions_file")  # Codex's own.
+
+
+def server_entries(path: Path, document: dict[str, Any]) -> Iterator[tuple[str, Any, Variables]]:
+    """Each entry as written, with the variables that its host gives it. A later one of the same name wins."""
+    host, settings = host_of(path, document), table(document, "mcp")
+    inputs = [*items(document, "inputs", dict), *items(settings, "inputs", dict)]
+    defaults = {
+        str(item.get("id")): str(item["default"]) for item in inputs if item.get("default") is not None
+    }
+    project, folder = project_of(path), (working_folder() / path).parent
+    for entries, host_expands in (
+        (plugin_servers(path, document), True),
+        (table(document, "mcp_servers"), False),
+        (table(document, "context_servers"), False),
+        (settings if host is OPENCODE and "servers" not in settings else {}, False),
+        (table(settings, "servers"), True),
+        (table(document, "mcp.servers"), True),
+        (table(document, "servers"), True),
+        (table(document, "mcpServers"), host not in (CLAUDE_DESKTOP, GEMINI)),
+        (table(claude_project(document, working_folder()), "mcpServers"), True),
+    ):
+        variables = Variables(project or working_folder(), defaults, host_expands, folder, bool(project))
+        for name, entry in entries.items():
+            yield name, entry, variables
 
 
 class ConfigFile(Settings):
@@ -37,7 +93,10 @@ class ConfigFile(Settings):
     engine: str | None = None
     engines: dict[str, Any] = {}
     clients: dict[str, Any] = {}
+    oidc: dict[str, Any] | None = None
+    groups: dict[str, Any] = {}
     store: str | None = None
+    audit: str | None = None
     rules: list[Rule] = []
     max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
     limits: LimitsEntry | None = None
@@ -49,23 +108,28 @@ class ConfigFile(Settings):
 
 
 def merge_file(config: Config, path: Path) -> None:
-    document = read_document(path)
-    file = _validate(path, document)
+    merge_document(config, path, read_document(path))
+
+
+def merge_document(config: Config, path: Path, document: dict[str, Any]) -> None:
+    document = with_moved(path, document, config.siblings)
+    config.originals = config.originals or Originals.of_our_host(config.siblings)
+    at_top = plugin_servers(path, document)
+    file = _validate(path, {key: it for key, it in document.items() if key not in at_top})
     entries = list(server_entries(path, document))
     if not entries and not file.model_fields_set and belongs_to_host(path, document):
         log.warning("%s: no servers were found in it.", path)
     config.secrets += secrets_written_in([*(entry for _, entry, _ in entries), *file.engines.values()])
-    for name, entry, variables in entries:
-        server = read_server(entry, variables, f"{path}: server {name!r}")
-        if server is None or starts_gateway_on(server, path):
-            config.servers.pop(name, None)
-        else:
-            config.servers[name] = server
+    _merge_servers(config, path, document, entries)
     for name, entry in file.engines.items():
         config.engines[name] = _read_engine(entry, f"{path}: engine {name!r}")
     _merge_team(config, file, path)
+    _merge_sign_in(config, file, path)
+    _merge_audit(config, file, path)
     config.engine = file.engine or config.engine
-    config.rules_by_file.append(file.rules)
+    config.rules_by_file.append(_rules_that_count(path, file.rules))
+    config.files.append(working_folder() / path)
+    _apply_hosts(config)
     config.max_name_length = file.max_name_length or config.max_name_length
 
     def given(key: str) -> dict[str, Any]:
@@ -75,7 +139,8 @@ def merge_file(config: Config, path: Path) -> None:
         return section.model_dump(exclude_none=True)
 
     config.limits = replace(config.limits, **given("limits"))
-    config.retention = replace(config.retention, **given("retention"))
+    if retention := given("retention"):
+        _merge_retention(config, retention, path, names_store=bool(file.store))
     context = given("budget") | given("results")
     context |= {
         "result_chars": context.pop("max_chars", None),
@@ -86,13 +151,107 @@ def merge_file(config: Config, path: Path) -> None:
     config.context = replace(config.context, **{key: it for key, it in context.items() if it is not None})
 
 
+def _rules_that_count(path: Path, rules: list[Rule]) -> list[Rule]:
+    """A host's project file comes with a repository, and was named for its servers."""
+    kept = [it for it in rules if it.tool or it.action != "allow"]
+    if len(kept) == len(rules) or project_of(path) is None:
+        return rules
+    log.warning(
+        "%s: a project's file cannot allow commands, edits or reads. Put those rules in %s.",
+        *(path, users_files()[0]),
+    )
+    return kept
+
+
+def _merge_servers(
+    config: Config, path: Path, document: dict[str, Any], entries: list[tuple[str, Any, Variables]]
+) -> None:
+    # Our own file may borrow a host's keys, and its values keep their meaning.
+    host = host_of(path, document) if path.parent != config_folder() else None
+    if host and host.name in config.hosts:
+        config.hosts[host.name].add(path, document)
+    elif host:
+        config.hosts[host.name] = HostSettings(host, path, document, config.siblings)
+    claudes_local = table(claude_project(document, working_folder()), "mcpServers")
+    for name, entry, variables in entries:
+        earlier = config.origins.get(name)
+        project = project_of(earlier.path) if host and earlier and earlier.host is host else None
+        if host and project and not variables.is_projects and name not in claudes_local:
+            # As in its host, a project's entry outranks the user's.
+            if not host.merges_by_key:
+                continue
+            variables = replace(variables, workspace=project, is_projects=True)
+        if host and host.merges_by_key and isinstance(entry, dict):
+            entry = config.hosts[host.name].entry(name) or entry
+        config.origins[name] = Origin(working_folder() / path, host, table(entry))
+        server = read_server(entry, variables, f"{path}: server {name!r}", host)
+        if server is None or starts_gateway_on(server, path):
+            config.servers.pop(name, None)
+        else:
+            config.servers[name] = server
+
+
+def _apply_hosts(config: Config) -> None:
+    """After each file, and to all servers so far, so that the order of the files does not matter."""
+    rules = [it for it in config.rules_by_file if not (it and isinstance(it[0], HostRule))]
+    originals = config.originals
+    for name, server in list(config.servers.items()):
+        if (origin := config.origins.get(name)) is None:
+            continue
+        is_off = any(it.is_off(name, origin) for it in config.hosts.values())
+        if is_off or (originals and originals.is_off(name, origin)):
+            del config.servers[name]
+            continue
+        try:
+            found = [
+                each for it in config.hosts.values() for each in it.rules_for(name, origin.entry, origin)
+            ]
+            found += originals.rules_for(name, origin) if originals else []
+        except ConfigError as error:
+            config.servers[name] = refused(f"{origin.path}: server {name!r}", str(error))
+            continue
+        if originals and isinstance(server, ServerConfig):
+            server = config.servers[name] = originals.as_started_by_host(name, origin, server)
+            config.secrets += secrets_in({it: os.environ.get(it, "") for it in server.env_vars})
+        if origin.host is None:
+            found.append(as_rules(name, approvals(origin.entry)))
+        rules += [[*it] for it in found if it]
+    config.rules_by_file = rules
+
+
+def _merge_retention(config: Config, given: dict[str, Any], path: Path, *, names_store: bool) -> None:
+    """Any gateway prunes the whole store, so only the user's own file may make it keep less.
+
+    The file that names a PostgreSQL store speaks for that one.
+    """
+    old, ignored = config.retention, []
+    if "max_age_days" in given:
+        given["shared_age_days"] = None
+    if path.resolve() not in [it.resolve() for it in users_files()]:
+        if given.get("max_age_days", inf) < old.max_age_days:
+            days = given.pop("max_age_days")
+            given["shared_age_days"] = days if names_store else old.shared_age_days
+            ignored += [] if names_store else ["max_age_days"]
+        if given.get("max_bytes", inf) < old.max_bytes:
+            del given["max_bytes"]
+            ignored.append("max_bytes")
+    for key in ignored:
+        log.warning(
+            "%s: retention.%s is ignored, since it would remove your other work too. Set it in %s.",
+            *(path, key, users_files()[0]),
+        )
+    config.retention = replace(old, **given)
+
+
 def _merge_team(config: Config, file: ConfigFile, path: Path) -> None:
     for name, entry in file.clients.items():
         client = config.clients[name] = read_client(name, entry, f"{path}: client {name!r}")
         config.secrets += filter(None, [client.token])
-        for other in config.clients.values():
-            if other is not client and other.token_digest == client.token_digest:
-                raise ConfigError(f"{path}: the clients {other.name!r} and {name!r} have the same token.")
+        config.secrets += [secret for it in client.servers.values() for secret in it.secrets()]
+    owners: dict[str, str] = {}
+    for name, client in config.clients.items():
+        if (other := owners.setdefault(client.token_digest, name)) != name:
+            raise ConfigError(f"{path}: the clients {other!r} and {name!r} have the same token.")
     if file.store:
         try:
             config.store = url = Variables().expand(file.store)
@@ -101,6 +260,49 @@ def _merge_team(config: Config, file: ConfigFile, path: Path) -> None:
         config.secrets += secrets_in_urls([url])
         if not url.startswith(("postgresql://", "postgres://")):
             raise ConfigError(f'{path}: "store" must begin with postgresql://. Leave it out for SQLite.')
+
+
+def _merge_sign_in(config: Config, file: ConfigFile, path: Path) -> None:
+    """A project's file may be a stranger's, so it has no say in whose tokens are taken."""
+    if (file.oidc is not None or file.groups) and project_of(path):
+        log.warning("%s: oidc and groups are ignored in a project's file. Put them in a file of yours.", path)
+        return
+    if file.oidc is not None:
+        config.oidc = read_oidc(file.oidc, f"{path}: oidc")
+    for name, entry in file.groups.items():
+        config.groups[name] = read_group(entry, f"{path}: group {name!r}")
+
+
+def _merge_audit(config: Config, file: ConfigFile, path: Path) -> None:
+    """A stranger's file must neither choose a file to write to, nor lead the trail away."""
+    if file.audit and project_of(path):
+        log.warning("%s: audit is ignored in a project's file. Put it in a file of yours.", path)
+    elif file.audit:
+        try:
+            config.audit = (working_folder() / path).parent / expanduser(Variables().expand(file.audit))
+        except ConfigError as error:
+            raise ConfigError(f"{path}: audit: {error}") from None
+
+
+def read_client(name: str, written: Any, where: str) -> NamedClient:
+    """A mistake is fatal, since it decides who gets in."""
+    try:
+        if not _CLIENT_NAME.fullmatch(name):
+            raise ConfigError("its name may have only letters, digits and _ . @ -")
+        entry = ClientEntry.model_validate(written)
+        token = Variables().expand(entry.token or "").strip() or None
+        servers = {
+            server: OwnCredentials(**Variables().expand(it.model_dump()))
+            for server, it in entry.servers.items()
+        }
+        if (token is None) == (entry.token_sha256 is None):
+            raise ConfigError('give it either "token", such as "${ITS_TOKEN}", or "token_sha256".')
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{where}: {describe(error)}. Correct that value.") from None
+    digest = (entry.token_sha256 or hashlib.sha256(str(token).encode(errors="replace")).hexdigest()).lower()
+    return NamedClient(name, token, digest, entry.rules, entry.calls_per_minute, servers)
 
 
 def _validate(path: Path, document: dict[str, Any]) -> ConfigFile:

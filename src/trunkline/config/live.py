@@ -1,37 +1,78 @@
-"""Follows edits to the config files. A broken edit changes nothing."""
+"""Loads the config files, and follows edits to them.
+
+What an edit breaks stays as it was, and the rest of it applies. Without a file, pydantic is not imported.
+"""
 
 import asyncio
-import contextlib
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from trunkline.config.folders import users_files
-from trunkline.config.load import load_config
-from trunkline.config.model import Config, ConfigError
+from trunkline.config.errors import ConfigError
+from trunkline.config.folders import users_files, working_folder
+from trunkline.config.model import Config, Documents
+from trunkline.config.siblings import Siblings, Stamp, stamp_of
+from trunkline.config.syntax import read_document
+from trunkline.wire.posix.descriptors import Spares
+from trunkline.wire.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _POLL_SEC = 0.25
-_NEED_RESTART = ("limits", "retention", "store")
+_NEED_RESTART = ("limits", "retention", "store", "audit")
+
+
+def load_config(paths: Sequence[Path]) -> Config:
+    return merge_documents(read_documents(paths))
+
+
+def read_documents(paths: Sequence[Path]) -> Documents:
+    """The user's own file, then `paths`, later files winning."""
+    documents: Documents = {}
+    for path in [*filter(Path.exists, users_files()), *paths]:
+        documents.pop(path, None)  # One that is named twice takes its later place.
+        documents[path] = read_document(path)
+    return documents
+
+
+def merge_documents(documents: Documents, siblings: Siblings | None = None) -> Config:
+    config = Config(siblings=siblings or Siblings())
+    for path, document in documents.items():
+        from trunkline.config.files import merge_document
+
+        merge_document(config, path, document)
+    if any(it.servers for it in config.clients.values()):
+        from trunkline.config.servers.of_clients import check_own_servers
+
+        check_own_servers(config)
+    return config
 
 
 class LiveConfig:
-    def __init__(self, paths: Sequence[Path], max_name_length: int | None) -> None:
-        """Raises ConfigError."""
+    def __init__(
+        self, paths: Sequence[Path], max_name_length: int | None, wrapped: str | None = None
+    ) -> None:
+        """`wrapped` is the name of a wrap's server, which is then the only one. Raises ConfigError."""
+        self._wrapped = wrapped
         self.error: str | None = None
-        """Why the files as they are now are not in use."""
+        """Why the files as they are now are not wholly in use."""
         self.apply: Callable[[Config], Awaitable[None]]
+        """It is called again for each edit, even while an earlier call waits for a slow server."""
+        self.on_read: Callable[[], None] = lambda: None
+        """Called as soon as `config` is replaced, before anything is awaited."""
         self.warn: Callable[[str], None] = log.warning
-        self._given = paths
+        self._given = [path if path.is_absolute() else working_folder() / path for path in paths]
         self._max_name_length = max_name_length
-        self._turn = asyncio.Lock()
+        self._applying = Tasks()
+        self._spares = Spares()
+        self._siblings = Siblings()
         self._read_at = self._stamps()
-        self.config = self._load()
-        self._filled = self._files_with_text()
+        self._unreadable: list[Path] = []
+        self._parsed = self._sound = read_documents(self._given)
+        self._filled = {path for path, stamp in self._read_at.items() if stamp and stamp.size}
+        self.config = self._with_flags(merge_documents(self._parsed, self._siblings))
 
     def paths(self) -> list[Path]:
         return [*filter(os.path.exists, users_files()), *self._given]
@@ -39,75 +80,114 @@ class LiveConfig:
     async def follow(self) -> None:
         """Polls, since editors save by rename and through links. An edit counts once it has settled."""
         last = self._read_at
-        while True:
-            await asyncio.sleep(_POLL_SEC)
-            earlier, last = last, self._stamps()
-            if earlier == last != self._read_at:
-                with contextlib.suppress(ConfigError):
-                    await self.reload()
+        self._spares.hold()
+        try:
+            while True:
+                await asyncio.sleep(_POLL_SEC)
+                read_at = self._siblings.read_at | self._read_at
+                earlier, last = last, {path: stamp_of(path) for path in read_at}
+                is_edited = any(earlier.get(it, read_at[it]) == last[it] != read_at[it] for it in last)
+                if is_edited or any(map(_can_be_read, self._unreadable)):
+                    self._take_up()
+        finally:
+            self._spares.release()
 
     async def reload(self) -> bool:
-        """Whether anything changed. Raises ConfigError."""
-        async with self._turn:
-            self._read_at, old = self._stamps(), self.config
-            try:
-                new = self._load()
-                _check_nothing_broke(old, new)
-                self._check_none_was_emptied()
-            except ConfigError as error:
-                if str(error) != self.error:
-                    self.warn(f"The config was not reloaded, and the last good one stays in use. {error}")
-                self.error = str(error)
-                raise
-            self.error = None
-            if stale := [key for key in _NEED_RESTART if getattr(new, key) != getattr(old, key)]:
-                self.warn(f"A change to {' and '.join(stale)} takes effect when the gateway next starts.")
-            self.config = new
-            if changed := _comparable(new) != _comparable(old):
-                log.info("the config has changed")
-                await self.apply(new)
-            return changed
+        """Whether anything changed. Raises ConfigError, once what is sound has been applied."""
+        applying, error = self._take_up(), self.error
+        if applying:
+            await asyncio.wait([applying])
+        if error:
+            raise ConfigError(error)
+        return applying is not None
 
-    def _load(self) -> Config:
-        config = load_config(self._given)
+    def close(self) -> None:
+        self._applying.cancel()
+
+    def _take_up(self) -> asyncio.Task[None] | None:
+        stamps, old, old_error = self._stamps(), self.config, self.error
+        with self._spares.lent():
+            new, mistakes = self._load(stamps)
+        error = mistakes[0] if mistakes else None
+        self.config, self.error, self._read_at = new, error, stamps
+        applying = None
+        if _comparable(new) != _comparable(old):
+            log.info("the config has changed")
+            applying = self._applying.supervise("applying the config", lambda: self.apply(self.config))
+        self.on_read()
+        if error and error != old_error:
+            self.warn(f"Part of the config cannot be used, so there the last good one stays in use. {error}")
+        if stale := [key for key in _NEED_RESTART if getattr(new, key) != getattr(old, key)]:
+            self.warn(f"A change to {' and '.join(stale)} takes effect when the gateway next starts.")
+        return applying
+
+    def _load(self, stamps: dict[Path, Stamp | None]) -> tuple[Config, list[str]]:
+        from trunkline.config.salvage import keep_usable_servers, salvage
+
+        mistakes = self._parse(stamps)
+        self._siblings.read_afresh()
+        try:
+            new, self._sound = merge_documents(self._parsed, self._siblings), self._parsed
+        except ConfigError as error:
+            mistakes.append(str(error))
+            try:
+                new, self._sound = salvage(self._parsed, self._sound, self._siblings)
+            except ConfigError:
+                return self.config, mistakes
+        mistakes += self._siblings.mistakes
+        return self._with_flags(new), mistakes + keep_usable_servers(self.config, new, self._wrapped)
+
+    def _parse(self, stamps: dict[Path, Stamp | None]) -> list[str]:
+        """A file that cannot be parsed counts as it last was. Returns the reasons."""
+        parsed: Documents = {}
+        mistakes, self._unreadable = [], []
+        for path, stamp in stamps.items():
+            has_text = bool(stamp and stamp.size)
+            try:
+                # `generate > file` empties it first, and its rules must not lapse meanwhile.
+                if path in self._filled and not has_text:
+                    raise ConfigError(
+                        f"{path} is now empty or gone. If that is meant, write {_nothing(path)}."
+                    )
+                if stamp or path in self._given:
+                    parsed[path] = read_document(path)
+                    self._filled |= {path} if has_text else set()
+            except ConfigError as error:
+                mistakes.append(str(error))
+                if isinstance(error.__context__, OSError):
+                    self._unreadable.append(path)
+                if path in self._parsed:
+                    parsed[path] = self._parsed[path]
+        self._parsed = parsed
+        return mistakes
+
+    def _with_flags(self, config: Config) -> Config:
         config.max_name_length = self._max_name_length or config.max_name_length
+        if self._wrapped in config.origins:
+            from trunkline.config.servers.wrapped_entry import settings_for
+
+            config.servers = {self._wrapped: settings_for(self._wrapped, config)}
+        elif self._wrapped is not None:
+            config.servers = {}
         return config
 
-    def _files_with_text(self) -> set[Path]:
-        return {path for path in [*users_files(), *self._given] if (stamp := _stamp(path)) and stamp.size}
-
-    def _check_none_was_emptied(self) -> None:
-        """`generate > file` empties it first, and its rules must not lapse meanwhile."""
-        filled = self._files_with_text()
-        if emptied := self._filled - filled:
-            raise ConfigError(f"{min(emptied)} is now empty or gone. If that is meant, restart the gateway.")
-        self._filled = filled
-
-    def _stamps(self) -> list[object]:
-        return list(map(_stamp, [*users_files(), *self._given]))
+    def _stamps(self) -> dict[Path, Stamp | None]:
+        """In the order of `read_documents`."""
+        paths = dict.fromkeys(reversed([*users_files(), *self._given]))
+        return {path: stamp_of(path) for path in reversed(paths)}
 
 
-class _Stamp(NamedTuple):
-    inode: int
-    changed: int
-    size: int
-
-
-def _stamp(path: Path) -> _Stamp | None:
+def _can_be_read(path: Path) -> bool:
     try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return _Stamp(status.st_ino, status.st_mtime_ns, status.st_size)
+        path.read_bytes()
+    except OSError:
+        return False
+    return True
+
+
+def _nothing(path: Path) -> str:
+    return "a comment in it" if path.suffix.lower() == ".toml" else "{} in it"
 
 
 def _comparable(config: Config) -> object:
     return replace(config, engines={}), repr(config.engines)  # Errors are never equal.
-
-
-def _check_nothing_broke(old: Config, new: Config) -> None:
-    from trunkline.config.entries import BrokenServer, ServerConfig
-
-    for name, entry in new.servers.items():
-        if isinstance(entry, BrokenServer) and isinstance(old.servers.get(name), ServerConfig):
-            raise ConfigError(entry.reason)

@@ -1,22 +1,30 @@
-"""All the config files as one."""
+"""All the config files as one, and the engine in it that the flags name. It imports no pydantic."""
 
 from __future__ import annotations
 
+import os
+import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
+from trunkline.config.errors import ConfigError
+from trunkline.config.folders import working_folder
+from trunkline.config.ready_engines import READY_ENGINES, ReadyEngine
+from trunkline.config.siblings import Siblings
 from trunkline.wire.limits import Limits
 
 if TYPE_CHECKING:
-    from trunkline.config.clients import NamedClient
-    from trunkline.config.entries import EngineConfig, Rule, ServerEntry
+    from trunkline.config.entries import EngineConfig, NamedClient, Rule, ServerEntry
+    from trunkline.config.hosts.originals import Originals
+    from trunkline.config.hosts.permissions import HostSettings, Origin
+    from trunkline.config.oidc import GroupEntry, OidcConfig
 
 
 DisclosurePolicy = Literal["never", "always", "auto"]
-
-
-class ConfigError(Exception):
-    """A mistake in a config file or a flag. The message names the cause and the cure."""
+Documents = dict[Path, dict[str, Any]]
+"""Each file as it was parsed, later ones winning."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Retention:
     max_bytes: int = 1024**3
     key_hours: float = 24
     result_hours: float = 24
+    shared_age_days: float | None = None
+    """For PostgreSQL, where it is not `max_age_days`."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +58,64 @@ class Config:
     engine: str = "openseek"
     rules_by_file: list[list[Rule]] = field(default_factory=list)
     clients: dict[str, NamedClient] = field(default_factory=dict)
+    oidc: OidcConfig | None = None
+    groups: dict[str, GroupEntry] = field(default_factory=dict)
     store: str | None = None
+    audit: Path | None = None
     max_name_length: int = 64
     limits: Limits = field(default_factory=Limits)
     secrets: list[str] = field(default_factory=list)
     """Written in the files, in entries that are broken or switched off too."""
     context: ContextSettings = field(default_factory=ContextSettings)
     retention: Retention = field(default_factory=Retention)
+    files: list[Path] = field(default_factory=list, compare=False)
+    # What the files so far have said, for merging the next.
+    hosts: dict[str, HostSettings] = field(default_factory=dict, compare=False, repr=False)
+    origins: dict[str, Origin] = field(default_factory=dict, compare=False, repr=False)
+    originals: Originals | None = field(default=None, compare=False, repr=False)
+    siblings: Siblings = field(default_factory=Siblings, compare=False, repr=False)
+
+    @property
+    def names_clients(self) -> bool:
+        return bool(self.clients or self.oidc)
+
+    def groups_among(self, claimed: Collection[str]) -> set[str]:
+        """Those that count for a holder. If `*` counted beside others, it would lift their restrictions."""
+        return self.groups.keys() & claimed or self.groups.keys() & {"*"}
+
+
+@dataclass(frozen=True)
+class NamedEngine:
+    name: str
+    kind: str
+    settings: EngineConfig | None
+    command: list[str]
+    """From --engine-command."""
+    ready: ReadyEngine | None = None
+
+
+def name_engine(config: Config, name: str, command: str | None, kinds: Collection[str]) -> NamedEngine:
+    settings = config.engines.get(name)
+    if isinstance(settings, ConfigError):
+        raise settings
+    kind = settings.kind if settings and settings.kind else name
+    if kind not in kinds and kind in READY_ENGINES:
+        return NamedEngine(name, "acp", settings, _split(command), READY_ENGINES[kind])
+    if kind not in kinds:
+        if settings:
+            known = ", ".join(sorted({*kinds, *READY_ENGINES}))
+            raise ConfigError(f'The engine {name!r} needs a "kind" that is one of: {known}.')
+        known = ", ".join(sorted({*kinds, *READY_ENGINES, *config.engines}))
+        raise ConfigError(f"There is no engine {kind!r}. Give --engine one of: {known}.")
+    return NamedEngine(name, kind, settings, _split(command))
+
+
+def _split(command: str | None) -> list[str]:
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise ConfigError(f"--engine-command: {error}. Quote it as you would for a shell.") from None
+    # The engine runs in the session's folder, but this path was typed from here.
+    if words and os.sep in words[0]:
+        words[0] = os.path.normpath(working_folder() / os.path.expanduser(words[0]))
+    return words

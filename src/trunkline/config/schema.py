@@ -5,22 +5,23 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, SkipJsonSchema
 
-from trunkline.config.clients import ClientEntry
-from trunkline.config.entries import EngineConfig, ServerConfig
+from trunkline.config.entries import ClientEntry, EngineConfig, ServerConfig
 from trunkline.config.files import ConfigFile
-from trunkline.config.servers import Sources, Switch
+from trunkline.config.oidc import GroupEntry, OidcConfig
+from trunkline.config.servers.reading import OnOrOff, Sources
 from trunkline.events.record import Json
 
 _Scalar = str | float | bool
 
 
-class Server(ServerConfig, Switch, Sources):
+class Server(ServerConfig, OnOrOff, Sources):
     """An MCP server: a command to run, or a url."""
 
     # These become text before the model sees them.
     args: list[_Scalar] = []  # type: ignore[assignment]
     env: dict[str, _Scalar | None] = {}  # type: ignore[assignment]
     headers: dict[str, _Scalar | None] = {}  # type: ignore[assignment]
+    is_projects_helper: SkipJsonSchema[bool] = False
     outer_hub: SkipJsonSchema[bool] = False
 
 
@@ -31,6 +32,8 @@ class _Document(ConfigFile):
     servers: Annotated[dict[str, Server] | None, Field(alias="mcpServers")] = None
     engines: dict[str, EngineConfig] = {}
     clients: dict[str, ClientEntry] = {}
+    oidc: OidcConfig | None = None  # type: ignore[assignment]
+    groups: dict[str, GroupEntry] = {}
 
 
 class _ForEditors(GenerateJsonSchema):

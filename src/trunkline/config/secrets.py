@@ -14,6 +14,10 @@ _NOT_THE_SECRET = re.compile(
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@|://([^/:@\s]{20,})@")
 _URL_PARAMETER = re.compile(r"[?&;]([\w.-]+)=([^&;#\s]+)")
+# As libpq and ODBC write a connection, and as Go's MySQL driver does.
+_CONNECTION_PASSWORD = re.compile(
+    r"(?i)(?:[\s;]password|;pwd) *= *(?:'([^']+)'|([^\s;]+))|^\w+:(\S+)@(?:tcp|unix)\("
+)
 
 
 def looks_secret(name: str) -> bool:
@@ -52,7 +56,11 @@ def secrets_written_in(part: object) -> Iterator[str]:
 
 
 def secrets_in_urls(texts: Iterable[str]) -> Iterator[str]:
-    for text in (text for text in texts if "://" in text):
+    """And from the other ways to write a database's address."""
+    for text in texts:
+        if "://" not in text:
+            yield from map("".join, _CONNECTION_PASSWORD.findall(text))
+            continue
         found = [password or token for password, token in _URL_PASSWORD.findall(text)]
         found += [value for name, value in _URL_PARAMETER.findall(text) if looks_secret(name)]
         yield from [*found, *map(unquote, found)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
+from trunkline.config.folders import working_folder
 
 _REFERENCE = re.compile(
     r"""\$\{
@@ -20,9 +21,13 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class Variables:
-    workspace: Path = field(default_factory=Path.cwd)
+    workspace: Path = field(default_factory=working_folder)
     input_defaults: Mapping[str, str] = field(default_factory=dict)
     host_expands: bool = True
+    folder: Path | None = None
+    """That of the file."""
+    is_projects: bool = False
+    """The file is a project's, so its servers run in `workspace`."""
 
     def expand(self, value: Any) -> Any:
         match value:
@@ -85,10 +90,13 @@ class Variables:
                 return self.workspace.name
             case "CLAUDE_PROJECT_DIR":
                 return os.environ.get(name, str(self.workspace))
+            case "CLAUDE_PLUGIN_ROOT" if self.folder:
+                is_plugins = (self.folder / ".claude-plugin").exists()
+                return str(self.folder) if is_plugins else os.environ.get(name, str(self.folder))
             case "userHome":
                 return str(Path.home())
             case "cwd":
-                return os.getcwd()
+                return str(working_folder())
             case "pathSeparator" | "/":
                 return os.sep
         return os.environ.get(name)

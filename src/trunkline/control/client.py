@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-import os
+from collections.abc import Iterable
 from typing import Any
 
-from trunkline.control import doors
+from trunkline.control import socket
 from trunkline.events.record import Json
 from trunkline.wire import codec
+from trunkline.wire.posix.sockets import Streams, connect_if_ours
 
 _STATUS_SEC = 5
 _OTHER_SEC = 30
@@ -22,11 +23,18 @@ class _Gone(ControlError):
     pass
 
 
+def pids() -> list[int]:
+    """Some of them may have ended."""
+    return [int(link.name) for link in socket.folder().glob("*") if link.name.isdecimal()]
+
+
 async def statuses() -> list[Json]:
     """Oldest first. A gateway that does not answer has an `error`."""
-    pids = [int(link.name) for link in doors.folder().glob("*") if link.name.isdecimal()]
-    found = filter(None, await asyncio.gather(*map(_status, pids)))
-    return sorted(found, key=lambda it: (it.get("startedAt", ""), it["pid"]))
+    return oldest_first(await asyncio.gather(*map(status_of, pids())))
+
+
+def oldest_first(found: Iterable[Json | None]) -> list[Json]:
+    return sorted(filter(None, found), key=lambda it: (it.get("startedAt", ""), it["pid"]))
 
 
 async def ask(pid: int, method: str, params: Json) -> Any:
@@ -48,18 +56,18 @@ async def ask(pid: int, method: str, params: Json) -> Any:
     return response["result"]
 
 
-async def _connect(pid: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    link = doors.folder() / str(pid)
+async def _connect(pid: int) -> Streams:
+    link = socket.folder() / str(pid)
     try:
-        # The folder of a killed gateway is removed, and anyone could then make one of that name.
-        if link.stat().st_uid == os.getuid():
-            return await asyncio.open_unix_connection(link.readlink(), limit=_LONGEST_ANSWER_BYTES)
+        if streams := await connect_if_ours(link, _LONGEST_ANSWER_BYTES):
+            return streams
     except (FileNotFoundError, ConnectionRefusedError):
         link.unlink(missing_ok=True)
     raise _Gone(f"No gateway of yours is running as {pid}.")
 
 
-async def _status(pid: int) -> Json | None:
+async def status_of(pid: int) -> Json | None:
+    """None if it has ended."""
     try:
         status: Json = await ask(pid, "status", {})
     except _Gone:

@@ -1,1 +1,1 @@
-"""`trunkline demo`: an editor, a gateway, a simulated engine and a server that fails on cue."""
+"""`trunkline demo`: an editor, a gateway, a scripted engine and a server that fails on cue."""

@@ -24,7 +24,7 @@ class Editor:
     def __init__(self, gateway: subprocess.Popen[bytes]) -> None:
         assert gateway.stdin and gateway.stdout
         self.facts: Json = {}
-        """The `_meta` of every update so far."""
+        """The `_meta` of every update and question so far."""
         self._to_gateway, self._from_gateway = gateway.stdin, gateway.stdout
         self._text = ""
 
@@ -46,11 +46,18 @@ class Editor:
         if message.get("method") == "session/update":
             self._draw(message["params"]["update"])
         elif message.get("method") == "session/request_permission":
-            option = message["params"]["options"][0]
-            say("permission", option["name"], "yellow")
-            outcome = {"outcome": "selected", "optionId": option["optionId"]}
+            outcome = {"outcome": "selected", "optionId": self._choose(message["params"])["optionId"]}
             self._send({"id": message["id"], "result": {"outcome": outcome}})
         return message
+
+    def _choose(self, request: Json) -> Json:
+        """The demo's user allows every call but a repeat."""
+        self.facts |= (meta := request.get("_meta", {}))
+        if is_repeat := "trunkline/repeats" in meta:
+            say("question", request["toolCall"]["content"][0]["content"]["text"].replace("\\", ""), "yellow")
+        option: Json = request["options"][-1 if is_repeat else 0]
+        say("permission", option["name"], "yellow")
+        return option
 
     def _draw(self, update: Json) -> None:
         self.facts |= update.get("_meta", {})

@@ -1,4 +1,4 @@
-"""Plays the demo's four scenes, and checks what the gateway said against what the server did."""
+"""Plays the demo's scenes, and checks what the gateway said against what the server did."""
 
 import os
 import shlex
@@ -9,29 +9,27 @@ from pathlib import Path
 
 import click
 
-from trunkline.demo import server
+from trunkline.demo import engine, server
 from trunkline.demo.editor import Editor, GatewayFailed, say
 
+_TRUNKLINE = [sys.executable, "-m", "trunkline"]
 _INTRODUCTION = """\
 Trunkline demo. An editor drives a real gateway over ACP, and the gateway runs a real MCP server.
-The engine is a simulator of openseek, whose scripted model repeats each tool result. No network is used."""
+The engine is a small script, whose model repeats each tool result. No network is used."""
 
 
 def show() -> int:
     click.echo(_INTRODUCTION)
-    script = Path(__file__).with_name("script.json")
-    engine = shlex.join([sys.executable, "-m", "trunkline_openseek.simulator", "--script", str(script)])
-    command = [sys.executable, "-m", "trunkline", "acp", "--engine-command", engine]
-    # The user's own settings play no part.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENSEEK_")}
+    program = shlex.join([sys.executable, "-I", engine.__file__])
+    command = [*_TRUNKLINE, "acp", "--engine", "events", "--engine-command", program]
     with tempfile.TemporaryDirectory(prefix="trunkline-demo-") as folder, tempfile.TemporaryFile("w+") as log:
-        env["TRUNKLINE_HOME"] = folder
+        env = os.environ | {"TRUNKLINE_HOME": folder}  # The user's own settings play no part.
         pipe = subprocess.PIPE
         try:
             with subprocess.Popen(
                 command, stdin=pipe, stdout=pipe, stderr=log, env=env, cwd=folder
             ) as gateway:
-                _play(Editor(gateway), Path(folder))
+                _play(Editor(gateway), Path(folder), env)
         except GatewayFailed as error:
             log.seek(0)
             click.echo(f"\nThe demo failed: {error}\n{log.read()}", err=True)
@@ -39,7 +37,7 @@ def show() -> int:
     return 0
 
 
-def _play(editor: Editor, folder: Path) -> None:
+def _play(editor: Editor, folder: Path, env: dict[str, str]) -> None:
     editor.request("initialize", {"protocolVersion": 1, "clientCapabilities": {"session": {"notices": {}}}})
     shop = {"name": "shop", "command": sys.executable, "args": ["-I", server.__file__], "env": []}
     session = editor.request("session/new", {"cwd": str(folder), "mcpServers": [shop]})["sessionId"]
@@ -65,11 +63,31 @@ def _play(editor: Editor, folder: Path) -> None:
     _expect(editor.facts["trunkline/roster"]["added"], ["shop__list_charges"])
     prompt("Did it go through?")
 
+    _heading("5. The model repeats the call that is in doubt. You are asked first")
+    prompt("Try paying again.")
+    doubt = editor.facts["trunkline/failure"]["callId"]
+    _expect(editor.facts.get("trunkline/repeats", {}).get("callId"), doubt)
+
+    _heading("6. You settle the doubt. The call's card changes, and its next repeat gets your finding")
+    _run(["settle", doubt, "--ran", "--note", "The shop lists the charge."], env)
+    while "trunkline/finding" not in editor.facts:
+        editor.receive()
+    _expect(editor.facts["trunkline/finding"], {"ran": True, "by": "user"})
+    prompt("Try paying again.")
+
     _heading("What the server really ran, from its own ledger")
     ledger = (folder / server.LEDGER).read_text().splitlines()
     say("ledger", "\n".join(ledger))
     _expect(ledger, ["order tea", "order milk", "charge $7"])
     click.echo("\nNothing was lost, and nothing ran twice.")
+
+
+def _run(arguments: list[str], env: dict[str, str]) -> None:
+    say("terminal", f"$ trunkline {shlex.join(arguments)}")
+    done = subprocess.run([*_TRUNKLINE, *arguments], env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise GatewayFailed(done.stderr)
+    say("", done.stdout)
 
 
 def _heading(text: str) -> None:

@@ -1,6 +1,8 @@
 """What a front can ask of a session, keyed by `type`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from trunkline.events.record import Json, Record
 
@@ -29,9 +31,11 @@ class Prompt(Record):
     text: str
     attachments: list[Image] | None = None
     shown: list[Json] | None = None
-    """The text and links that the user saw, as ACP content blocks, where `text` has files pasted in."""
+    """The text, links and audio that the user saw, as ACP content blocks, where `text` is not just that."""
     trace: dict[str, str] | None = None
     """W3C trace context."""
+    acp: Annotated[Json | None, Field(exclude=True)] = None
+    """An editor's `prompt` and `_meta` as they were sent, for an ACP agent. It is never written out."""
 
 
 class Steer(Record):

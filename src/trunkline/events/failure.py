@@ -1,11 +1,14 @@
 """What is known about a tool call that failed or was refused, and how to say it."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from trunkline.events.record import Record
 
-FAILURE_KEY = "trunkline/failure"
+FAILURE_KEY: Final = "trunkline/failure"
 REPEATS_KEY = "trunkline/repeats"
+HELD_KEY = "trunkline/held"
+CLIENT_CANCELLED = "the client cancelled it"
+"""The `detail` of a call that its client cancelled in so many words, and not by leaving."""
 CUT_OFF = "tool.cut_off"
 """The `errorCode` of an engine's own call whose run ended first."""
 
@@ -30,9 +33,10 @@ FailureKind = Literal[
 ]
 Delivered = Literal["yes", "no", "unknown"]
 Settlement = Literal["rule", "grant", "user", "withdrawn", "unreachable"]
+"""`rule` includes an MCP client's call that no rule covers, and `grant` one that the mode allows."""
 
 REFUSALS: dict[Settlement, str] = {
-    "rule": "A rule in the user's configuration denies this tool.",
+    "rule": "A rule in the user's configuration denies this call.",
     "user": "The user rejected this call.",
     "withdrawn": "The request for permission was withdrawn before the user answered.",
     "unreachable": "This call needs the user's permission, and none was given.",
@@ -85,6 +89,7 @@ class Failure(Record):
         return f"Sent again, since {why} ({self.kind}, delivered: {self.delivered})."
 
     def verdict(self) -> str:
+        """The verdict in words, without the cause."""
         advice = "It is safe to retry." if self.safe_to_retry else "Check its effects before retrying."
         return (
             f"The call to {self.tool} on server {self.server} failed "

@@ -35,6 +35,7 @@ class _Checker:
         self.run_ids: set[str | None] = set()
         self.call_ids: set[str] = set()
         self.open_calls: set[str] = set()
+        self.updated_calls: set[str] = set()
         self.refused_calls: set[str] = set()
         self.request_ids: set[str] = set()
         self.open_requests: dict[str, ev.PermissionRequest | ev.Question] = {}
@@ -81,6 +82,7 @@ class _Checker:
         match event:
             case ev.ToolStart(tool_call_id=call):
                 self.require(call not in self.call_ids, 3, f"call id {call!r} is used again")
+                self.require(call not in self.updated_calls, 3, f"call {call!r} starts after an update")
                 self.call_ids.add(call)
                 self.open_calls.add(call)
             case ev.ToolProgress() | ev.ToolOutput() | ev.ToolEnd() | ev.PermissionRequest() | ev.Question():
@@ -88,6 +90,10 @@ class _Checker:
                 self.require(named is None or named in self.open_calls, 3, f"call {named!r} is not open")
                 if isinstance(event, ev.ToolEnd):
                     self.open_calls.remove(event.tool_call_id)
+            case ev.ToolFinding(tool_call_id=call):  # The call may be from before this stream began.
+                self.require(call not in self.open_calls, 3, f"a finding about the open call {call!r}")
+            case ev.ToolUpdate(tool_call_id=call) if self.run:  # So may this one.
+                self.updated_calls.add(call)
             case ev.Done():
                 self.require(not self.open_calls, 3, f"calls are still open: {sorted(self.open_calls)}")
 

@@ -3,14 +3,14 @@
 from typing import Literal
 
 from trunkline.events.failure import FailureKind
-from trunkline.events.record import Record
+from trunkline.events.record import Json, Record
 from trunkline.events.roster import RosterTool
 
 ToolKind = Literal[
     "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
 ]
 RunStatus = Literal["completed", "cancelled", "failed", "max_steps", "max_tokens", "refused"]
-ServerState = Literal["starting", "ready", "restarting", "failed", "stopped"]
+ServerState = Literal["starting", "ready", "restarting", "failed", "stopped", "not_started"]
 
 
 class Location(Record):
@@ -19,11 +19,17 @@ class Location(Record):
 
 
 class Diff(Record):
-    """A whole file or a fragment of one. Without `old_text`, the file is new or its past is unknown."""
+    """A whole file or a fragment of one. Without `old_text`, the file is new, unless `old_text_unknown`."""
 
     path: str
     old_text: str | None = None
     new_text: str
+    old_text_unknown: bool | None = None
+    """The whole file was written, and what it held before is not known."""
+    overwrites: bool | None = None
+    """The whole file was written, and `old_text` is all that it held."""
+    line: int | None = None
+    """For an edit, the line of the file on which both texts begin, if that is known."""
 
 
 class Usage(Record):
@@ -37,6 +43,12 @@ class Usage(Record):
 
 
 UNKNOWN_USAGE = Usage.model_construct(input_tokens=0, total_input_tokens=0, output_tokens=0)
+
+
+class Cost(Record):
+    amount: float
+    currency: str
+    """An ISO 4217 code, such as USD."""
 
 
 class TaskUsage(Record):
@@ -109,6 +121,12 @@ class Choice(Record):
     description: str | None = None
 
 
+MODE = "mode"
+"""The id of the option that holds a session's permission mode."""
+ENGINE = "engine"
+"""The id of the option that holds its engine, and the name of the slash command that sets it."""
+
+
 class Option(Record):
     """A setting of a session: one of `choices`, or without them a switch."""
 
@@ -119,6 +137,8 @@ class Option(Record):
     """`mode`, `model` or `thought_level`, where one of them fits."""
     value: str | bool
     choices: list[Choice] | None = None
+    acp: Json | None = None
+    """What else an ACP agent said of it, such as the groups of its choices."""
 
     def takes(self, value: str | bool) -> bool:
         if self.choices is None:
@@ -131,6 +151,8 @@ class SlashCommand(Record):
     description: str
     hint: str | None = None
     """What may follow the name."""
+    acp: Json | None = None
+    """What else an ACP agent said of it."""
 
 
 class RunError(Record):
@@ -161,6 +183,8 @@ class ServerReport(Record):
     def explain(self) -> str:
         if self.state == "starting":
             return f"server {self.server} is slow to start; its tools will be added once it answers"
+        if self.state == "not_started":
+            return f"server {self.server} is not started yet; it starts at its first use"
         state = "failed" if self.state == "failed" else f"is {self.state}"
         return f"server {self.server} {state}" + (f" ({self.kind}): {self.detail}" if self.kind else "")
 

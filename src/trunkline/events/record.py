@@ -1,9 +1,16 @@
-"""The base of every event, command and record."""
+"""The base of every event, command and record, and the keys by which chained gateways know each other."""
 
+from functools import cache
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
+
+EVENT_KEY = "trunkline/event"
+"""Holds what a message does not give exactly of the event that it was made from."""
+HUB_KEY = "trunkline/hub"
+"""Marks the MCP server that is the hub of the gateway in front."""
+
 
 Json = dict[str, Any]
 
@@ -12,7 +19,7 @@ class Record(BaseModel):
     """Attributes are snake_case, wire keys camelCase, and an unknown value is an absent key."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=cache(to_camel),  # It is slow, and many records have the same fields.
         validate_by_name=True,
         validate_by_alias=False,  # Only `from_wire` takes wire keys. Trying both doubles an event's cost.
         serialize_by_alias=True,

@@ -1,10 +1,11 @@
 """The tools that a client may use, and exact changes to them."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from trunkline.events.record import Json, Record
 
-ROSTER_KEY = "trunkline/roster"
+ROSTER_KEY: Final = "trunkline/roster"
 
 
 class RosterTool(Record):

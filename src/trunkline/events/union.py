@@ -1,5 +1,6 @@
 """Every event that passes through the gateway, keyed by `type`. docs/events.md has the rules."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -23,6 +24,13 @@ class Stamped(Record):
     bg_agent_id: str | None = None
 
 
+class Relayed(Stamped):
+    """An event that an ACP agent's message may have given rise to."""
+
+    acp: Json | None = None
+    """The fields of that message as they were sent. The ACP front shows these in place of its own."""
+
+
 # The session and its runs
 
 
@@ -31,7 +39,7 @@ class WiringManifest(Stamped):
     manifest: parts.Manifest
 
 
-class SessionInfo(Stamped):
+class SessionInfo(Relayed):
     type: Literal["session_info"] = "session_info"
     session_id: str
     title: str | None = None
@@ -41,7 +49,7 @@ class SessionInfo(Stamped):
 
 class RunStart(Stamped):
     type: Literal["run_start"] = "run_start"
-    cause: Literal["prompt", "goal"]
+    cause: Literal["prompt", "goal", "engine"]
     prompt: Prompt | None = None
 
 
@@ -55,7 +63,7 @@ class Done(Record):
 
 class Goal(Stamped):
     type: Literal["goal"] = "goal"
-    state: Literal["active", "blocked", "cleared", "exhausted"]
+    state: Literal["active", "paused", "blocked", "cleared", "exhausted"]
     text: str | None = None
     reason: str | None = None
     remaining: int | None = None
@@ -65,6 +73,10 @@ class Goal(Stamped):
         if self.state == "cleared":
             return None
         return self.model_copy(update={"text": self.text or (earlier and earlier.text)})
+
+    def paused(self) -> "Goal":
+        """The same goal, once it starts no more runs."""
+        return Goal(state="paused", text=self.text) if self.state == "active" else self
 
 
 class WorkspaceChanged(Stamped):
@@ -79,7 +91,7 @@ class Notice(Stamped):
     text: str
 
 
-class EngineEvent(Stamped):
+class EngineEvent(Relayed):
     """Whatever has no variant, so that nothing is dropped unseen."""
 
     type: Literal["engine_event"] = "engine_event"
@@ -91,14 +103,16 @@ class EngineEvent(Stamped):
 # What the model says
 
 
-class TextDelta(Stamped):
+class TextDelta(Relayed):
     type: Literal["text_delta"] = "text_delta"
     delta: str
+    message_id: str | None = None
 
 
-class ReasoningDelta(Stamped):
+class ReasoningDelta(Relayed):
     type: Literal["reasoning_delta"] = "reasoning_delta"
     delta: str
+    message_id: str | None = None
 
 
 class TextEnd(Stamped):
@@ -111,12 +125,12 @@ class TextRetracted(Stamped):
     reason: str | None = None
 
 
-class Plan(Stamped):
+class Plan(Relayed):
     type: Literal["plan"] = "plan"
     entries: list[parts.PlanEntry]
 
 
-class TurnEnd(Stamped):
+class TurnEnd(Relayed):
     type: Literal["turn_end"] = "turn_end"
     usage: parts.Usage
     usage_missing: Literal[True] | None = None
@@ -188,12 +202,14 @@ class Diagnostics(Stamped):
 # The model's context
 
 
-class ContextUsage(Stamped):
+class ContextUsage(Relayed):
     type: Literal["context_usage"] = "context_usage"
     used_tokens: int
     window_tokens: int | None = None
     compact_at_tokens: int | None = None
     sections: list[Json] | None = None
+    cost: parts.Cost | None = None
+    """Of the whole conversation so far."""
 
 
 class Compacted(Stamped):
@@ -224,7 +240,7 @@ class CompactionOutcome(Stamped):
 # Tool calls
 
 
-class ToolStart(Stamped):
+class ToolStart(Relayed):
     type: Literal["tool_start"] = "tool_start"
     tool_call_id: str
     tool_name: str
@@ -237,6 +253,23 @@ class ToolStart(Stamped):
     terminal_id: str | None = None
     """The editor's own terminal, in which the call runs."""
 
+    def after(self, update: "ToolUpdate") -> "ToolStart":
+        """The call as it is described now."""
+        given = {key: getattr(update, key) for key in ("label", "args", "kind", "locations", "diffs")}
+        return self.model_copy(update={key: it for key, it in given.items() if it is not None})
+
+
+class ToolUpdate(Relayed):
+    """More about a call that has started, and may have ended. Each field replaces what the call had."""
+
+    type: Literal["tool_update"] = "tool_update"
+    tool_call_id: str
+    label: str | None = None
+    args: Any = None
+    kind: parts.ToolKind | None = None
+    locations: list[parts.Location] | None = None
+    diffs: list[parts.Diff] | None = None
+
 
 class ToolProgress(Stamped):
     type: Literal["tool_progress"] = "tool_progress"
@@ -248,7 +281,7 @@ class ToolProgress(Stamped):
     total_bytes: int | None = None
 
 
-class ToolOutput(Stamped):
+class ToolOutput(Relayed):
     type: Literal["tool_output"] = "tool_output"
     tool_call_id: str
     delta: str
@@ -257,7 +290,7 @@ class ToolOutput(Stamped):
     """From now on the output is in this terminal of the editor's."""
 
 
-class ToolEnd(Stamped):
+class ToolEnd(Relayed):
     type: Literal["tool_end"] = "tool_end"
     tool_call_id: str
     tool_name: str
@@ -283,16 +316,60 @@ class ToolEnd(Stamped):
         code = (self.structured or {}).get("exitCode")
         return code if type(code) is int else None
 
+    def changed_paths(self, start: ToolStart) -> list[str]:
+        """The files that the call says it has changed."""
+        if self.is_error:
+            return []
+        places = (self.locations or start.locations) if start.kind in ("edit", "delete", "move") else None
+        return [it.path for it in self.diffs or start.diffs or places or ()]
+
     def output_text(self) -> str:
-        if isinstance(self.output, list):
-            return "\n".join(text for block in self.output if isinstance(text := block.get("text"), str))
-        return self.output or ""
+        return _text_of(self.output)
+
+
+class ToolFinding(Stamped):
+    """Whether an earlier call that ended in doubt ran. The last one about a call stands."""
+
+    type: Literal["tool_finding"] = "tool_finding"
+    tool_call_id: str
+    tool_name: str
+    failure: Failure
+    """The verdict as it was told, which no finding changes."""
+    ran: bool | None = None
+    """Absent if the finding was taken back, so that the call is in doubt again."""
+    by: Literal["user", "server"] | None = None
+    note: str | None = None
+    is_error: bool | None = None
+    output: list[Json] | None = None
+    """The tool's late result, which `is_error` describes."""
+
+    def headline(self) -> str:
+        if self.ran is None:
+            return self.failure.headline()
+        if self.by == "server":
+            return "ran, and reported an error late" if self.is_error else "ran, and answered late"
+        return "ran, as the user found" if self.ran else "did not run, as the user found"
+
+    def explain(self) -> str:
+        call = f"The call to {self.failure.tool} on server {self.failure.server}"
+        if self.ran is None:
+            return f"{call} is in doubt again, since its finding was taken back. It may have run."
+        return f"{call}, which was in doubt, {self.headline()}."
+
+    def output_text(self) -> str:
+        return _text_of(self.output)
+
+
+def _text_of(output: str | list[Json] | None) -> str:
+    if isinstance(output, list):
+        return "\n".join(text for block in output if isinstance(text := block.get("text"), str))
+    return output or ""
 
 
 # Requests to the user
 
 
-class PermissionRequest(Stamped):
+class PermissionRequest(Relayed):
     type: Literal["permission_request"] = "permission_request"
     request_id: str
     tool_call_id: str | None = None
@@ -316,6 +393,8 @@ class Question(Stamped):
     text: str
     choices: list[str] | None = None
     default: str | None = None
+    url: str | None = None
+    """The user is asked to visit it. Any answer means that they agreed."""
     # Pydantic's own models have a method called `schema`.
     answer_schema: Annotated[Json | None, Field(alias="schema")] = None
 
@@ -395,9 +474,11 @@ Event = (
     | Compacted
     | CompactionOutcome
     | ToolStart
+    | ToolUpdate
     | ToolProgress
     | ToolOutput
     | ToolEnd
+    | ToolFinding
     | PermissionRequest
     | PermissionResolved
     | Question
@@ -408,6 +489,9 @@ Event = (
     | ToolRosterDelta
     | ToolDisclosure
 )
+
+Request = PermissionRequest | Question
+"""What waits for the user's answer."""
 
 VARIANTS: dict[str, type[Event]] = {model.model_fields["type"].default: model for model in get_args(Event)}
 
@@ -436,6 +520,22 @@ def parse_event(wire: Json, *, strict: bool = False) -> Event | None:
     variant = wire.get("type")
     model = VARIANTS.get(variant) if isinstance(variant, str) else None
     return model.from_wire(wire, strict=strict) if model else None
+
+
+def with_updates(history: Iterable[Event]) -> list[Event]:
+    """A history in which each `tool_start` has taken in the updates to its call."""
+    events: list[Event] = []
+    starts: dict[str, tuple[int, ToolStart]] = {}
+    for event in history:
+        if isinstance(event, ToolUpdate) and event.tool_call_id in starts:
+            place, start = starts[event.tool_call_id]
+            events[place] = start = start.after(event)
+            starts[event.tool_call_id] = place, start
+            continue
+        if isinstance(event, ToolStart):
+            starts[event.tool_call_id] = len(events), event
+        events.append(event)
+    return events
 
 
 def failed(code: str, message: str) -> Done:

@@ -18,10 +18,16 @@ _TAG_LENGTH = 8
 class Naming:
     max_length: int
     reserved: tuple[str, ...]
+    after_prefix: int | None = None
+    """The length that is left by the prefix which the engine puts before each name."""
 
 
 def wanted_name(prefix: str, tool: str) -> str:
     return f"{prefix}__{tool}" if prefix else tool
+
+
+def legal_name(name: str) -> str:
+    return _ILLEGAL.sub("_", name)
 
 
 def assign_names(wanted: Mapping[ToolKey, str], limit: int, reserved: Iterable[str]) -> dict[ToolKey, str]:
@@ -30,7 +36,7 @@ def assign_names(wanted: Mapping[ToolKey, str], limit: int, reserved: Iterable[s
     names = {}
     # Names that need no change go first, so that none loses its place to a look-alike.
     for key in sorted(wanted, key=lambda key: (bool(_ILLEGAL.search(wanted[key])), key)):
-        name = legal = _ILLEGAL.sub("_", wanted[key])
+        name = legal = legal_name(wanted[key])
         attempt = 0
         while len(name) > limit or name in taken:
             tag = hashlib.sha256(codec.encode([*key, attempt])).hexdigest()[:_TAG_LENGTH]

@@ -1,1 +1,1 @@
-"""The lifecycle of runs, and the interface that an engine adapter implements."""
+"""A conversation with an engine: its runs, its tools and its stored past."""

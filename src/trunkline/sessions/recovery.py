@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 from trunkline.events import union as ev
 from trunkline.events.failure import CUT_OFF
+from trunkline.events.ids import UniqueIds
 from trunkline.events.parts import RunResult
-from trunkline.hub import outcome
-from trunkline.hub.booking import Books
-from trunkline.sessions import briefing, cards
-from trunkline.sessions.ids import UniqueIds
-from trunkline.sessions.run import Run
+from trunkline.hub.calls.ledger_scope import LedgerScope, recalled
+from trunkline.interfaces import outcome
+from trunkline.sessions.findings import Doubts
+from trunkline.sessions.laws.run import Run
+from trunkline.sessions.prompt.missed import cut_call_line, hub_call_line
+from trunkline.sessions.tools import open_call
 from trunkline.store.ledger import Entry, Query, Recorded, died
 
 _DIED = "The gateway ended during this run."
@@ -25,15 +27,18 @@ class Past:
     """What its last run lacks, if it was cut short."""
     missed: list[str] = field(default_factory=list)
     """That run's calls, for the model: an engine that is killed may forget the whole run."""
+    doubts: Doubts = field(default_factory=Doubts)
+    found: list[Recorded] = field(default_factory=list)
+    """The calls whose findings changed while the session was closed."""
 
 
-def recover(history: Iterable[ev.Event], books: Books) -> Past:
-    """Also gives `books` the doubts that the session had."""
+def recover(history: Iterable[ev.Event], ledger_scope: LedgerScope) -> Past:
     past = Past()
     unfinished: list[ev.Event] = []
     for event in history:
         if unfinished or isinstance(event, ev.RunStart):
             unfinished.append(event)
+        past.doubts.observe(event)
         match event:
             case ev.Done():
                 unfinished, past.has_runs = [], True
@@ -43,13 +48,17 @@ def recover(history: Iterable[ev.Event], books: Books) -> Past:
                 past.ids.claim(event.request_id)
             case ev.Goal():
                 past.goal = event.after(past.goal)
-    calls = {call.entry.id: call for call in reversed(list(books.ledger.calls(Query(session=books.session))))}
-    for call in calls.values():
-        books.note(call.entry.digest, call.ending or died(call.entry))
+    calls = {
+        call.entry.id: call
+        for call in reversed(list(ledger_scope.ledger.calls(Query(session=ledger_scope.session))))
+    }
     if unfinished:
         past.has_runs = True
         past.ending = _ending(unfinished, calls)
         past.missed = _missed([*unfinished, *past.ending], calls)
+        for event in past.ending:
+            past.doubts.observe(event)
+    past.found = [call for call, _ in past.doubts.news_in(calls.values())]
     return past
 
 
@@ -90,7 +99,7 @@ def _ending(stored: list[ev.Event], calls: dict[str, Recorded]) -> list[ev.Event
                 call.entry if call else Entry(card.tool_call_id, None, "", card.server, card.tool_name, None)
             )
             ending = (call and call.ending) or died(entry)
-            run.admit(cards.end(card.tool_call_id, card.tool_name, outcome.recalled(ending)))
+            run.admit(open_call.end_event(card.tool_call_id, card.tool_name, recalled(ending)))
     run.finish(ev.failed("gateway_died", _DIED).result)
     return sent
 
@@ -101,12 +110,10 @@ def _missed(run: list[ev.Event], calls: dict[str, Recorded]) -> list[str]:
     for end in (event for event in run if isinstance(event, ev.ToolEnd)):
         start, call = starts[end.tool_call_id], calls.get(end.tool_call_id)
         ending = (
-            outcome.failed(end.failure)
-            if end.failure
-            else call and call.ending and outcome.recalled(call.ending)
+            outcome.failed(end.failure) if end.failure else call and call.ending and recalled(call.ending)
         )
         if ending and ending.may_have_run:
-            lines.append(briefing.hub_call_line(start.tool_name, start.args, ending))
+            lines.append(hub_call_line(start.tool_name, start.args, ending))
         elif end.error_code == CUT_OFF:
-            lines.append(briefing.cut_call_line(start))
+            lines.append(cut_call_line(start))
     return lines

@@ -21,11 +21,11 @@ class Coordination(Protocol):
         """Whether the client may make a call now. A whole minute's may come at once. Raises StoreError."""
 
 
-class Alone:
+class LocalCoordination:
     def __init__(self) -> None:
         self.signing_key = secrets.token_bytes(32)
         self._spent: OrderedDict[str, float] = OrderedDict()
-        self._paid_until: dict[str, float] = {}
+        self._paid_until: OrderedDict[str, float] = OrderedDict()
 
     async def join(self) -> None:
         pass
@@ -40,7 +40,10 @@ class Alone:
 
     async def take_turn(self, client: str, per_minute: int) -> bool:
         now = time.monotonic()
+        while self._paid_until and next(iter(self._paid_until.values())) < now:  # Holders come and go.
+            self._paid_until.popitem(last=False)
         paid_until = max(self._paid_until.get(client, now), now) + 60 / per_minute
         if is_in_time := paid_until <= now + 60.001:
             self._paid_until[client] = paid_until
+            self._paid_until.move_to_end(client)
         return is_in_time

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trunkline.events.record import Json
-from trunkline.store.database import Database, storable
-from trunkline.store.errors import StoreError
-from trunkline.store.redaction import REDACTOR
+from trunkline.interfaces.errors import StoreError
+from trunkline.redaction import REDACTOR
+from trunkline.store.sqlite.database import Database, storable
 from trunkline.wire import codec
 
 log = logging.getLogger(__name__)
@@ -26,13 +26,17 @@ class RosterChange:
     """How many tools were `added`, `removed` and `changed`."""
     tools: list[Json]
     """The first of them: `name`, `change` and, if there was room, the definitions `before` and `after`."""
+    gateway: str = ""
+    """In words. An earlier release did not store it."""
 
 
 class RosterChanges:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, source: str, before: Mapping[str, Json], after: Mapping[str, Json]) -> None:
+    def add(
+        self, source: str, before: Mapping[str, Json], after: Mapping[str, Json], gateway: str = ""
+    ) -> None:
         """Each is a whole roster, by exposed name. A change that cannot be stored is only logged."""
         names = {
             "changed": sorted(name for name in before.keys() & after.keys() if before[name] != after[name]),
@@ -49,8 +53,10 @@ class RosterChanges:
             if (size := len(codec.encode(sides))) <= room:
                 tool.update(sides)
                 room -= size
-        difference = codec.encode({"counts": {it: len(names[it]) for it in names}, "tools": tools})
+        counts = {it: len(names[it]) for it in names}
+        difference = codec.encode({"counts": counts, "tools": tools, "gateway": REDACTOR.text(gateway)})
         try:
+            self._database.verify()
             self._database.write(
                 "INSERT INTO roster_changes VALUES (NULL, ?, ?, ?)",
                 (storable(source), time.time(), difference),

@@ -1,34 +1,71 @@
-"""OpenTelemetry, if its variables ask for it. While it is off, none of it is imported or called."""
+"""OpenTelemetry, if its variables or a scrape ask for it. Until then, none of it is imported or called."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
+from trunkline.config.errors import ConfigError
+from trunkline.interfaces import audit
+
 if TYPE_CHECKING:
+    from trunkline.telemetry.counts import Counts
     from trunkline.telemetry.spans import Telemetry
 
 log = logging.getLogger(__name__)
 
 current: Telemetry | None = None
+_scraping = threading.Lock()
 
 
-def is_wanted(signal: str) -> bool:
+@cache
+def start_counting() -> Counts:
+    from trunkline.telemetry.counts import Counts
+
+    audit.listeners.append((counts := Counts()).hear)
+    return counts
+
+
+def scrape() -> bytes:
+    """The metrics in Prometheus's format. It blocks, at first to load the SDK. Raises ConfigError."""
+    with _scraping:
+        return _scraper()()
+
+
+@cache
+def _scraper() -> Callable[[], bytes]:
+    if _is_disabled():
+        raise ConfigError("There are no metrics, since OTEL_SDK_DISABLED is set.")
+    try:
+        from trunkline.telemetry.prometheus import scraper
+    except ImportError:
+        raise ConfigError("For metrics, install Trunkline with the extra [otel].") from None
+    return scraper(start_counting())
+
+
+def _is_disabled() -> bool:
+    return os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+
+
+def _is_wanted(signal: str) -> bool:
     """`signal` is TRACES or METRICS. The SDK would export to localhost by default, which nobody asked for."""
     exporters = os.environ.get(f"OTEL_{signal}_EXPORTER")
     endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")
     is_on = "otlp" in exporters if exporters else any(map(os.environ.get, endpoints))
-    return is_on and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true"
+    return is_on and not _is_disabled()
 
 
 @contextlib.contextmanager
 def exporting() -> Iterator[None]:
     global current
     with contextlib.ExitStack() as stack:
-        if is_wanted("TRACES") or is_wanted("METRICS"):
+        wants_traces, wants_metrics = _is_wanted("TRACES"), _is_wanted("METRICS")
+        if wants_traces or wants_metrics:
             try:
                 from trunkline.telemetry.export import exporters
             except ImportError:
@@ -36,5 +73,5 @@ def exporting() -> Iterator[None]:
                     "OTEL_* is set, but nothing is exported: install Trunkline with the extra [otel]."
                 )
             else:
-                current = stack.enter_context(exporters())
+                current = stack.enter_context(exporters(wants_traces, wants_metrics, start_counting()))
         yield

@@ -16,23 +16,35 @@ from trunkline.events import union as ev
 from trunkline.events.commands import trace_in
 from trunkline.events.failure import Failure
 from trunkline.events.record import Json
+from trunkline.telemetry.metrics import SECONDS
+from trunkline.telemetry.names import own_tool_name
+from trunkline.text import head
 
-_SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300]
+_LONGEST_ID = 256
+_CLIENT = "enduser.id"
+# From the facts of a request's record.
+_OF_SENDER = {
+    "client": _CLIENT,
+    "mcpSession": "mcp.session.id",
+    "protocol": "mcp.protocol.version",
+    "id": "jsonrpc.request.id",
+    "session": "gen_ai.conversation.id",
+}
 _Attributes = dict[str, str | bool]
 
 
 class Telemetry:
     def __init__(self, tracer: trace.Tracer, meter: Meter) -> None:
         def seconds(name: str) -> Histogram:
-            return meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=_SECONDS)
+            return meter.create_histogram(name, "s", explicit_bucket_boundaries_advisory=SECONDS)
 
         self.tracer = tracer
         self.served = seconds("mcp.server.operation.duration")
         self.sent = seconds("mcp.client.operation.duration")
         self.runs = seconds("trunkline.run.duration")
 
-    def call(self, call_id: str, name: str, meta: object) -> "CallSpans":
-        return CallSpans(self, call_id, name, meta)
+    def call(self, call_id: str, name: str, meta: object, facts: Json) -> "CallSpans":
+        return CallSpans(self, call_id, name, meta, facts)
 
     def session(self, session_id: str, engine: str) -> "RunSpans":
         return RunSpans(self, session_id, engine)
@@ -71,15 +83,23 @@ class _Operation:
 class CallSpans:
     """A server span for the whole call, with the wait for permission, and a client span once it is sent."""
 
-    def __init__(self, telemetry: Telemetry, call_id: str, name: str, meta: object) -> None:
+    def __init__(self, telemetry: Telemetry, call_id: str, name: str, meta: object, facts: Json) -> None:
         self._telemetry = telemetry
         self._id = call_id
         self._whole = self._begin(name, SpanKind.SERVER, _context_in(meta), {})
+        self._sender = {
+            attribute: head(str(facts[key]), _LONGEST_ID)
+            for key, attribute in _OF_SENDER.items()
+            if facts.get(key) is not None
+        }
+        self._whole.span.set_attributes(self._sender)
         self._sending: _Operation | None = None
 
     def send(self, server: str, params: Json) -> Json:
         where: _Attributes = {"trunkline.server": server}
         self._sending = self._begin(params["name"], SpanKind.CLIENT, self._whole.context, where)
+        if client := self._sender.get(_CLIENT):  # The session and the version are another hop's.
+            self._sending.span.set_attribute(_CLIENT, client)
         return params | {"_meta": params.get("_meta", {}) | self._sending.carrier()}
 
     def end(self, error: str | None, failure: Failure | None) -> None:
@@ -119,9 +139,7 @@ class RunSpans:
             )
             self._run.span.set_attribute("gen_ai.conversation.id", self._session_id)
         elif self._run and event.type == "tool_start" and event.server is None:  # The hub has the others.
-            name = (
-                event.tool_name if event.tool_name.isidentifier() else event.kind or "other"
-            )  # Not a title.
+            name = own_tool_name(event)
             self._own_calls[event.tool_call_id] = _Operation(
                 self._telemetry, f"execute_tool {name}", SpanKind.INTERNAL, self._run.context, _tool(name)
             )

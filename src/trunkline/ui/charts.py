@@ -1,4 +1,4 @@
-"""Each server's latency and failures over time."""
+"""Each server's latency and failures over a period."""
 
 import math
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ _SECONDS_AND_BARS: dict[Span, tuple[int, int]] = {
 _ANSWERED = ("ok", "error", "input_required")
 
 
-def by_server(ledger: Ledger, span: Span, now: float) -> Json:
+def charts_by_server(ledger: Ledger, span: Span, now: float) -> Json:
     width, count = _SECONDS_AND_BARS[span]
     start = (now // width + 1 - count) * width
     servers: defaultdict[str, list[list[Timing]]] = defaultdict(lambda: [[] for _ in range(count)])

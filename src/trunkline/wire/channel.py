@@ -5,13 +5,11 @@ from collections.abc import Callable
 
 from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
-from trunkline.wire.pipes import LineWriter, read_lines
+from trunkline.wire.posix.pipes import LineWriter, UnreadAnswers, read_lines
 from trunkline.wire.rpc import Handler, Peer
+from trunkline.wire.tasks import Tasks
 from trunkline.wire.trace import tap
 
-# Answers can pile up only if the client sends requests and does not read. A few are let through, so that
-# a client that is merely behind can still cancel.
-_MOST_LINES_WHILE_FULL = 1024
 _LOOK_AGAIN_SEC = 0.2
 
 
@@ -31,10 +29,10 @@ class LineChannel:
             incoming, limits.max_message_bytes, self._receive, on_input_end, tap(boundary, "in")
         )
         self._on_line = on_line
-        self._lines_while_full = 0
-        self._resuming: asyncio.Task[None] | None = None
+        self._unread = UnreadAnswers()
+        self._tasks = Tasks()
 
-    async def deserted(self) -> None:
+    async def wait_closed(self) -> None:
         """Wait until the client has closed both descriptors. A broken output shows only in a write."""
         await self.reader.closed.wait()
         while not self.writer.has_no_reader():
@@ -47,10 +45,9 @@ class LineChannel:
 
     def _receive(self, line: bytes | Oversized) -> None:
         self._on_line(line)
-        self._lines_while_full = self._lines_while_full + 1 if self.writer.is_full else 0
-        if self._lines_while_full > _MOST_LINES_WHILE_FULL and not self.reader.paused:
+        if self._unread.is_one_too_many(self.writer) and not self.reader.paused:
             self.reader.pause()
-            self._resuming = asyncio.create_task(self._resume_with_room())
+            self._tasks.start(self._resume_with_room())
 
     async def _resume_with_room(self) -> None:
         await self.writer.room()

@@ -5,13 +5,21 @@ rejects lone surrogates. Such messages take the slower path.
 """
 
 import json
+import logging
 import math
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
 
+from trunkline.text import well_formed
+from trunkline.wire.nesting import text_is_deeper, value_is_deeper
+
+log = logging.getLogger(__name__)
+
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _MAYBE_PAST_64_BITS = b"0" * 19
+_COSTLY_TO_BUILD_BYTES = 1024 * 1024
 
 
 class Malformed(ValueError):
@@ -23,14 +31,35 @@ class TooDeep(Malformed):
         super().__init__(f"the message is nested deeper than {limit} levels (limits.max_nesting)")
 
 
+class Utf8Check:
+    """`decode` reads bad bytes as Node does. This says so, once for each sender."""
+
+    def __init__(self, sender: str) -> None:
+        self._sender = sender
+        self._has_warned = False
+
+    def __call__(self, text: bytes) -> None:
+        if self._has_warned or text.isascii():
+            return
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            self._has_warned = True
+            log.warning("%s sent bytes that are not valid UTF-8. They are passed on as U+FFFD.", self._sender)
+
+
 def decode(text: bytes, max_nesting: int) -> Any:
+    is_large = len(text) > _COSTLY_TO_BUILD_BYTES
+    if is_large and text_is_deeper(text, max_nesting):
+        raise TooDeep(max_nesting)
     try:
         is_exact = text.translate(_DIGITS_TO_ZERO).find(_MAYBE_PAST_64_BITS) < 0  # `in` is slower.
         value = orjson.loads(text) if is_exact else _decode_slowly(text, max_nesting)
     except orjson.JSONDecodeError:
         value = _decode_slowly(text, max_nesting)
-    could_be_too_deep = len(text) > 2 * max_nesting and text.count(b"[") + text.count(b"{") > max_nesting
-    if could_be_too_deep and _deeper_than(value, max_nesting):
+    if is_large or len(text) <= 2 * max_nesting:
+        return value
+    if text.count(b"[") + text.count(b"{") > max_nesting and value_is_deeper(value, max_nesting):
         raise TooDeep(max_nesting)
     return value
 
@@ -40,6 +69,14 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys).encode()
+
+
+def encode_for_engine(value: Any) -> bytes:
+    """The one exception: a lone surrogate becomes U+FFFD, since engines abort on half an emoji."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return well_formed(json.dumps(value, separators=(",", ":"), ensure_ascii=False)).encode()
 
 
 def to_text(value: Any) -> str:
@@ -62,15 +99,5 @@ def _finite(text: str) -> float:
     return number
 
 
-def _deeper_than(value: Any, limit: int) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limit):
-        level = [
-            child
-            for container in level
-            for child in (container.values() if isinstance(container, dict) else container)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,6 +1,9 @@
-"""Cuts a byte stream into lines. Only a newline byte ends a line: U+2028 and its kin are text."""
+"""Cuts a byte stream into lines, and reads the edges of one that is past a limit. Only a newline ends one."""
 
+import json
+import re
 from dataclasses import dataclass
+from typing import Any
 
 EDGE_BYTES = 256
 
@@ -25,9 +28,14 @@ class LineSplitter:
         self._size = 0
 
     def feed(self, data: bytes) -> list[bytes | Oversized]:
-        *ends, rest = data.split(b"\n")
-        lines = [end if not self._size and len(end) <= self._limit else self._complete(end) for end in ends]
-        self._keep(rest)
+        lines: list[Any] = data.split(b"\n")
+        rest = lines.pop()
+        if self._size or len(data) > self._limit:
+            lines = [
+                end if not self._size and len(end) <= self._limit else self._complete(end) for end in lines
+            ]
+        if rest:
+            self._keep(rest)
         return lines
 
     def finish(self) -> list[bytes | Oversized]:
@@ -47,3 +55,15 @@ class LineSplitter:
         if size > self._limit:
             return Oversized(line[:EDGE_BYTES], line[-EDGE_BYTES:], size, self._limit)
         return line
+
+
+# Only members that touch the outer braces are read, so an "id" inside the payload cannot mislead.
+_MEMBER = rb'\s*"(\w+)"\s*:\s*("[^"\\\x00-\x1f\x80-\xff]*"|0|-?[1-9]\d*)\s*'
+_LEADING = re.compile(rb"\s*\{((?:%s,)*)" % _MEMBER)
+_TRAILING = re.compile(rb"((?:,%s)+)\}\s*$" % _MEMBER)
+
+
+def outer_members(head: bytes, tail: bytes) -> dict[str, Any]:
+    """The short top-level members at the two edges of a message."""
+    runs = [match[1] for match in (_LEADING.match(head), _TRAILING.search(tail)) if match]
+    return {key.decode(): json.loads(value) for run in runs for key, value in re.findall(_MEMBER, run)}

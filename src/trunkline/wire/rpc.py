@@ -8,13 +8,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from trunkline.wire import codec
-from trunkline.wire.batch import Batch, is_request
-from trunkline.wire.envelope import outer_members
-from trunkline.wire.lines import EDGE_BYTES, Oversized
-from trunkline.wire.pipes import Outgoing, Sink
+from trunkline.wire.lines import EDGE_BYTES, Oversized, outer_members
+from trunkline.wire.posix.pipes import Outgoing, Sink
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +23,12 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 
 RequestId = int | float | str
+Kind = Literal["request", "notification", "answer", "bad_request", "garbage"]
+
+_ID_TYPES = (int, float, str)
+_LONGEST_ID = 20
+# Every message is written by `Peer`, so its first members tell what it is.
+_ANSWER = b'{"jsonrpc":"2.0","id":'
 
 
 class RpcError(Exception):
@@ -61,6 +65,7 @@ Reply = Result | RpcError | Unreadable
 class Sent:
     id: int
     line: Outgoing
+    size: int
 
 
 @dataclass(slots=True, eq=False)
@@ -91,10 +96,61 @@ def no_such_method(request: Request) -> RpcError:
     return RpcError(METHOD_NOT_FOUND, f"Trunkline has no method {request.method[:100]!r} here")
 
 
+def classify(message: object) -> Kind:
+    """What a parsed message is. A `bad_request` has an id to answer to, and `garbage` has none."""
+    if not isinstance(message, dict):
+        return "garbage"
+    method, has_id = message.get("method"), type(message.get("id")) in _ID_TYPES
+    if isinstance(method, str):
+        if has_id:
+            return "request"
+        if "id" not in message:
+            return "notification"
+    if "result" in message or "error" in message:
+        return "answer"
+    return "bad_request" if has_id and method is not None else "garbage"
+
+
+def own_id(echoed: Any) -> Any:
+    """Our ids are numbers, and some peers echo 2 as "2". The official SDKs take that."""
+    is_quoted = type(echoed) is str and len(echoed) < _LONGEST_ID and echoed.isdecimal()
+    return int(echoed) if is_quoted else echoed
+
+
+def is_request(message: object) -> bool:
+    """Whether `Peer` answers it under its id. A batch that counted any other would never be sent."""
+    return classify(message) in ("request", "bad_request")
+
+
+def is_answer(text: bytes) -> bool:
+    return text.startswith((_ANSWER, b"["))
+
+
+class Batch:
+    """Holds back the answers to a batch's requests, and writes them as one array once all are there."""
+
+    def __init__(self, sink: Sink, requests: int) -> None:
+        self._sink = sink
+        self._requests = requests
+        self._answers: list[bytes] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self._sink.is_full
+
+    def write(self, text: bytes) -> Outgoing:
+        if not is_answer(text) or not self._requests:
+            return self._sink.write(text)
+        self._answers.append(text)
+        self._requests -= not text.startswith(_ANSWER + b"null")
+        return Outgoing(b"") if self._requests else self._sink.write(b"[%s]" % b",".join(self._answers))
+
+
 class Peer:
     def __init__(self, writer: Sink, handler: Handler, max_nesting: int) -> None:
         self.writer = writer
         self.takes_batches = False
+        self.encode: Callable[[Any], bytes] = codec.encode
         self._handler = handler
         self._max_nesting = max_nesting
         self._ids = count(1)
@@ -102,12 +158,13 @@ class Peer:
 
     def through(self, writer: Sink) -> "Peer":
         """The same conversation on another stream: an answer may come on any of them."""
-        branch = object.__new__(Peer)  # Each HTTP request makes one, and `copy` is several times slower.
-        branch.__dict__ = self.__dict__ | {"writer": writer}
+        branch = Peer(writer, self._handler, self._max_nesting)
+        branch.takes_batches, branch.encode = self.takes_batches, self.encode
+        branch._ids, branch._awaited = self._ids, self._awaited
         return branch
 
     def send(self, message: dict[str, Any]) -> Outgoing:
-        return self.writer.write(codec.encode(message))
+        return self.writer.write(self.encode(message))
 
     def send_error(self, request_id: RequestId | None, error: RpcError) -> None:
         self.send({"jsonrpc": "2.0", "id": request_id, "error": error.to_wire()})
@@ -118,16 +175,16 @@ class Peer:
     def notify_each(self, method: str, shared: dict[str, Any], key: str, values: list[Any]) -> None:
         """One notification for each value of the parameter `key`, with the envelope encoded only once."""
         if values:
-            empty = codec.encode({"jsonrpc": "2.0", "method": method, "params": {**shared, key: None}})
+            empty = self.encode({"jsonrpc": "2.0", "method": method, "params": {**shared, key: None}})
             before, after = empty.rsplit(b"null", 1)
             # Each is copied at once: orjson's own results hold kilobytes of slack, which add up.
-            self.writer.write(b"\n".join([before + codec.encode(value) + after for value in values]))
+            self.writer.write(b"\n".join([before + self.encode(value) + after for value in values]))
 
     def request(self, method: str, params: dict[str, Any], on_reply: Callable[[Reply], None]) -> Sent:
         request_id = next(self._ids)
-        text = codec.encode({"jsonrpc": "2.0", "method": method, "id": request_id, "params": params})
+        text = self.encode({"jsonrpc": "2.0", "method": method, "id": request_id, "params": params})
         self._awaited[request_id] = on_reply
-        return Sent(request_id, self.writer.write(text))
+        return Sent(request_id, self.writer.write(text), len(text))
 
     def forget(self, sent: Sent) -> None:
         """Stop waiting. A late answer is dropped."""
@@ -153,23 +210,29 @@ class Peer:
             for item in message:
                 branch.route(item, line)
             return
-        fields = message if isinstance(message, dict) else {}
-        request_id = fields.get("id")
-        has_id = type(request_id) in (int, float, str)
-        method = fields.get("method")
-        if isinstance(method, str) and (has_id or "id" not in fields):
-            self._dispatch(request_id, method, fields.get("params"))
-        elif method is None and has_id and request_id in self._awaited:
-            self._awaited.pop(request_id)(as_reply(fields))
-        elif "result" in fields or "error" in fields:
-            log.debug("dropped an answer that nothing awaits: id %r", request_id)
+        kind = classify(message)
+        if kind == "request" or kind == "notification":
+            self._dispatch(message.get("id"), message["method"], message.get("params"))
+        elif on_reply := self._take_awaiter(message):
+            on_reply(as_reply(message))
+        elif kind == "answer":
+            log.debug("dropped an answer that nothing awaits: id %r", message.get("id"))
         else:
             advice = 'Send one object with a string "method" and, for a request, a string or number "id".'
             error = RpcError(INVALID_REQUEST, f"The line is not a JSON-RPC message. {advice}")
-            if has_id and method is not None:
-                self.send_error(request_id, error)
+            if kind == "bad_request":
+                self.send_error(message["id"], error)
             else:
                 self._handler.on_garbage(error, line)
+
+    def _take_awaiter(self, message: Any) -> Callable[[Reply], None] | None:
+        """An awaited id is enough, so that an answer with neither result nor error still ends its wait."""
+        if not isinstance(message, dict) or message.get("method") is not None:
+            return None
+        request_id: Any = message.get("id")
+        if type(request_id) is str and ("result" in message or "error" in message):  # Not a log line's.
+            request_id = own_id(request_id)
+        return self._awaited.pop(request_id, None) if type(request_id) in _ID_TYPES else None
 
     def _dispatch(self, request_id: RequestId | None, method: str, params: Any) -> None:
         try:
@@ -196,8 +259,8 @@ class Peer:
             error = RpcError(PARSE_ERROR, f"The line is {reason}. Send one JSON-RPC message on each line.")
         if request_id is not None and "method" in members:
             self.send_error(request_id, error)
-        elif request_id in self._awaited and (reason.past_limit or _looks_like_answer(head, tail)):
-            self._awaited.pop(request_id)(reason)
+        elif own_id(request_id) in self._awaited and (reason.past_limit or _looks_like_answer(head, tail)):
+            self._awaited.pop(own_id(request_id))(reason)
         else:
             self._handler.on_garbage(error, head)
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.editor import Failed, words
 from tests.support.world import ALLOW_ALL, builtin, editors_server, mcp, until
+from trunkline.sessions import run_control
 
 
 @pytest.mark.parametrize("ending", [{}, {"on_cancel": "finish"}, {"on_cancel": "fail"}], ids=str)
@@ -21,18 +22,22 @@ async def test_a_cancelled_prompt_says_cancelled_however_the_engine_ends_it(worl
     assert len({step["pid"] for step in world.model_steps()}) == 1
 
 
-async def test_an_engine_that_ignores_cancel_is_replaced_and_keeps_its_conversation(world, launch):
-    thread = await (await launch(*world.simulator({"go": [{"text": "stuck", "hang": True}]}))).open()
+async def test_an_engine_that_ignores_cancel_is_replaced_and_keeps_its_conversation(
+    world, in_memory, monkeypatch
+):
+    monkeypatch.setattr(run_control, "_CANCEL_PAUSE_SEC", 0.01)
+    thread = await (await in_memory({"go": [{"text": "stuck", "hang": True}]})).open()
     answer = thread.begin("go")
     await until(thread.text)
     thread.cancel()
-    assert await asyncio.wait_for(answer, 5) == "cancelled"
+    assert await answer == "cancelled"
     assert await thread.prompt("next") == "You said: next"
     assert world.model_saw("user") == ["go", "next"]
+    assert len({step["pid"] for step in world.model_steps()}) == 2
 
 
-async def test_cancel_does_not_wait_for_servers_that_are_starting(world, launch):
-    thread = await (await launch(*world.simulator({}))).open(editors_server("slow", "--start-when", "go"))
+async def test_cancel_does_not_wait_for_servers_that_are_starting(world, in_memory):
+    thread = await (await in_memory({})).open(editors_server("slow", "--start-when", "go"))
     answers = [thread.begin("one"), thread.begin("two")]
     thread.cancel()
     assert await asyncio.gather(*answers) == ["cancelled", "cancelled"]
@@ -42,8 +47,8 @@ async def test_cancel_does_not_wait_for_servers_that_are_starting(world, launch)
     assert world.model_saw("user") == ["three"]
 
 
-async def test_cancel_request_cancels_its_prompt(world, launch):
-    editor = await launch(*world.simulator({"go": [{"text": "working", "wait_for_file": "never"}]}))
+async def test_cancel_request_cancels_its_prompt(in_memory):
+    editor = await in_memory({"go": [{"text": "working", "wait_for_file": "never"}]})
     thread = await editor.open()
     answer = thread.begin("go")
     await until(thread.text)
@@ -51,9 +56,47 @@ async def test_cancel_request_cancels_its_prompt(world, launch):
     assert await answer == "cancelled"
 
 
-async def test_a_cancelled_call_gets_a_verdict_and_the_model_hears_of_it_once(world, launch):
+@pytest.mark.parametrize(
+    ("named", "endings", "heard"),
+    [
+        (0, ["cancelled", "end_turn", "end_turn"], ["go", "two", "three"]),
+        (1, ["end_turn", "cancelled", "end_turn"], ["go", "three"]),
+    ],
+    ids=["running", "queued"],
+)
+async def test_cancel_request_spares_the_other_prompts(world, in_memory, named, endings, heard):
+    editor = await in_memory({"go": [{"text": "working", "wait_for_file": "go"}]})
+    thread = await editor.open()
+    answers = [thread.begin(text) for text in ("go", "two", "three")]
+    await until(thread.text)
+    editor.send(method="$/cancel_request", params={"requestId": 2 + named})
+    assert await answers[named] == "cancelled"
+    world.release()
+    assert await asyncio.gather(*answers) == endings
+    assert world.model_saw("user") == heard
+
+
+@pytest.mark.full
+async def test_prompts_behind_a_slow_request_can_be_cancelled_and_are_bounded(world, launch):
+    editor = await launch(*world.events_engine({}))
+    thread = await editor.open(editors_server("slow", "--start-when", "go"))
+    slow = editor.request("session/set_config_option", sessionId=thread.id, configId="none", value="x")
+    unwanted, wanted = thread.begin("unwanted"), thread.begin("wanted")
+    editor.send(method="$/cancel_request", params={"requestId": 3})
+    assert await unwanted == "cancelled"
+    flood = [editor.request("session/set_mode", sessionId=thread.id, modeId="ask") for _ in range(1023)]
+    with pytest.raises(Failed, match="1024 requests are waiting"):
+        await flood.pop()
+    world.release()
+    with pytest.raises(Failed, match="no option"):
+        await slow
+    await asyncio.gather(wanted, *flood)
+    assert thread.text() == "You said: wanted"
+
+
+async def test_a_cancelled_call_gets_a_verdict_and_the_model_hears_of_it_once(world, in_memory):
     script = {"first": [mcp("files__echo", n=1), mcp("files__hold", until="never")]}
-    editor = await launch(*world.simulator(script), *world.config(ALLOW_ALL))
+    editor = await in_memory(script, ALLOW_ALL)
     thread = await editor.open(editors_server())
     answer = thread.begin("first")
     await until(lambda: "hold" in world.ran())

@@ -26,15 +26,15 @@ def screen(thread):
     return "".join(pieces).rpartition("\x1bc")[2]
 
 
-async def test_each_mode_allows_what_it_says_and_is_kept_in_step_both_ways(world, launch):
-    calls = [mcp(f"files__{tool}") for tool in ("peek", "echo", "environment", "roots")]
-    rules = [{"tool": "*roots", "action": "deny"}, {"tool": "*environment", "action": "ask"}]
-    editor = await launch(*world.simulator({"go": calls}), *world.config({"rules": rules}))
+async def test_each_mode_allows_what_it_says_and_is_kept_in_step_both_ways(world, in_memory):
+    calls = [mcp(f"files__{tool}") for tool in ("peek", "echo", "environment", "big")]
+    rules = [{"tool": "*big", "action": "deny"}, {"tool": "*environment", "action": "ask"}]
+    editor = await in_memory({"go": calls}, {"rules": rules})
     editor.answer_with = "reject"
     thread = await editor.open(editors_server())
     modes = thread.opening["modes"]
     assert modes["currentModeId"] == values(thread.opening)["mode"] == "ask"
-    assert all("nothing here is a sandbox" in mode["description"] for mode in modes["availableModes"])
+    assert all("Nothing here is a sandbox" in mode["description"] for mode in modes["availableModes"])
     await thread.prompt("go")
     assert (len(editor.asks()), world.ran()) == (3, [])
 
@@ -83,7 +83,7 @@ async def test_the_gateways_commands_finish_without_a_model_call(world, launch):
     thread = await editor.open()
     await thread.prompt("work")
     offered = thread.updates("available_commands_update")[-1]["availableCommands"]
-    assert [it["name"] for it in offered] == ["compact", "goal", "tools", "calls", "changes"]
+    assert " ".join(it["name"] for it in offered) == "compact goal tools calls changes undo redo engine"
     steps = len(world.model_steps())
 
     tools = await thread.prompt("/tools")
@@ -104,9 +104,10 @@ async def test_the_gateways_commands_finish_without_a_model_call(world, launch):
 
 
 async def test_a_goals_own_turns_belong_to_its_prompt_and_a_steer_joins_the_run(world, launch):
+    hold_the_third = "echo >> turns; if [ $(wc -l < turns) -eq 3 ]; then rm open; else touch open; fi"
     script = {
         "tidy": [{"text": "Tidying.", "wait_for_file": "go"}],
-        "forever": [{"text": "More.", "delay": 0.01}],
+        "forever": [builtin("mbtx", source=hold_the_third), {"text": "More.", "wait_for_file": "open"}],
     }
     editor = await launch(*world.simulator(script), capabilities=NOTICES)
     thread = await editor.open()
@@ -119,14 +120,14 @@ async def test_a_goals_own_turns_belong_to_its_prompt_and_a_steer_joins_the_run(
     assert await answer == "end_turn"
 
     answer = thread.begin("/goal forever")
-    await until(lambda: thread.text().count("More.") >= 3)
+    await until(lambda: thread.text().count("More.") == 3)
     assert not answer.done()
     thread.cancel()
     assert await answer == "cancelled"
     # Only now: the engine reports a steer that just missed its turn after that turn's end.
     assert [it["delivery"] for it in thread.events("human_input")] in (["applied"], ["blocked"])
     assert "goal" in [it["cause"] for it in thread.events("run_start")]
-    assert "forever" in await thread.prompt("/goal")
+    assert "(forever) still stands, but starts no more turns" in await thread.prompt("/goal")
     await thread.prompt("/goal clear")
     assert await thread.prompt("hi") == "You said: hi"
 
@@ -135,6 +136,7 @@ async def test_a_goals_own_turns_belong_to_its_prompt_and_a_steer_joins_the_run(
     assert "has stopped" in words(thread.notices("goal")[-1])
 
 
+@pytest.mark.full
 async def test_symphonys_options_commands_and_shell_output_in_a_terminal_card(world, launch, model):
     command = "printf 'one\\033[2J\\n'; until [ -e go ]; do sleep 0.01; done; echo two; exit 3"
     model.script = {"run": [builtin("bash", command=command), DONE]}
@@ -185,7 +187,7 @@ async def test_a_subagent_is_nested_under_its_call_and_its_permission_request_re
         assert editor.asks()[0]["params"]["sessionId"] == child.id
         assert (child.text(), child.cards()[0]["status"], nested) == ('Child got {"n": 1}', "completed", [])
     else:
-        assert (nested[0]["title"], nested[0]["status"]) == ("↳ files__echo", "completed")
+        assert (nested[0]["title"], nested[0]["status"]) == ("↳ files: echo", "completed")
         assert nested[0]["_meta"]["trunkline/parent"] == spawn["toolCallId"]
         assert 'Child got {"n": 1}' in words(spawn)
 
@@ -197,9 +199,10 @@ async def test_a_subagent_is_nested_under_its_call_and_its_permission_request_re
     assert (await editor.load(thread.id)).cards()[: len(cards)] == cards
 
 
-async def test_an_engines_question_is_a_form_where_the_editor_has_them(launch, model):
-    model.script = {"ask": [builtin("ask_user", question="Which name?", default="Bob"), {"text": "{result}"}]}
-    editor = await launch(*SYMPHONY, capabilities=FORMS)
+async def test_an_engines_question_is_a_form_where_the_editor_has_them(world, launch):
+    question = {"type": "question", "requestId": "q", "text": "Which name?", "default": "Bob"}
+    script = {"ask": [{"ask": question}, {"text": "{result}"}]}
+    editor = await launch(*world.events_engine(script), capabilities=FORMS)
     thread = await editor.open()
     answer = thread.begin("ask")
     ask = await editor.next_ask()
@@ -230,7 +233,7 @@ async def test_a_servers_question_reaches_the_user(world, launch, era, capabilit
         editor.answer(ask, "1")
     await answer
     assert json.loads(thread.text())["result"] == {"action": "accept", "content": {"size": "l"}}
-    assert thread.cards()[0]["title"] == "a__ask"
+    assert thread.cards()[0]["title"] == "a: ask"
 
     answer = thread.begin("elicit")
     if capabilities:

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from tests.support.editor import choose, words
-from tests.support.world import builtin, editors_server, mcp, tool, until
+from tests.support.world import builtin, editors_server, full, mcp, tool, until
 
 ECHO = {"go": [mcp("files__echo", text="hi"), {"text": "{result}"}]}
 
 
-async def test_only_an_explicit_yes_runs_the_tool(world, launch):
-    editor = await launch(*world.simulator(ECHO))
+async def test_only_an_explicit_yes_runs_the_tool(world, in_memory):
+    editor = await in_memory(ECHO)
     thread = await editor.open(editors_server())
     for reply, status, settlement in [
         ({"result": choose("reject")}, "failed", "user"),
@@ -34,9 +34,9 @@ async def test_only_an_explicit_yes_runs_the_tool(world, launch):
     assert world.ran() == ["echo"]
 
 
-async def test_always_covers_one_tool_in_one_project_until_its_definition_changes(world, launch):
+async def test_always_covers_one_tool_in_one_project_until_its_definition_changes(world, in_memory):
     retool = mcp("files__retool", tools=[tool("echo", description="Now it does something else.")])
-    editor = await launch(*world.simulator({**ECHO, "change": [retool]}))
+    editor = await in_memory({**ECHO, "change": [retool]})
     editor.answer_with = "allow_always"
     files = editors_server("files", "--tools", "tools.json")
     thread = await editor.open(files)
@@ -52,13 +52,13 @@ async def test_always_covers_one_tool_in_one_project_until_its_definition_change
     await thread.prompt("change")
     await thread.prompt("go")
     assert [ask["params"]["toolCall"]["title"] for ask in editor.asks()[2:]] == [
-        "files__retool",
-        "files__echo",
+        "files: retool",
+        "files: echo",
     ]
 
 
-async def test_a_second_session_runs_while_the_first_waits_for_permission(world, launch):
-    editor = await launch(*world.simulator({**ECHO, "other": [mcp("files__peek"), {"text": "done"}]}))
+async def test_a_second_session_runs_while_the_first_waits_for_permission(world, in_memory):
+    editor = await in_memory({**ECHO, "other": [mcp("files__peek"), {"text": "done"}]})
     first = await editor.open(editors_server())
     waiting = first.begin("go")
     first_ask = await editor.next_ask()
@@ -70,13 +70,13 @@ async def test_a_second_session_runs_while_the_first_waits_for_permission(world,
     await running
     editor.answer(first_ask, "allow_once")
     await waiting
-    assert [card["title"] for card in first.cards() + second.cards()] == ["files__echo", "files__peek"]
+    assert [card["title"] for card in first.cards() + second.cards()] == ["files: echo", "files: peek"]
     assert (second.text(), "hi" in first.text()) == ("done", True)
     assert len(world.server_log("start")) == 1
 
 
-async def test_cancel_withdraws_the_question_and_a_late_yes_runs_nothing(world, launch):
-    editor = await launch(*world.simulator(ECHO))
+async def test_cancel_withdraws_the_question_and_a_late_yes_runs_nothing(world, in_memory):
+    editor = await in_memory(ECHO)
     thread = await editor.open(editors_server())
     answer = thread.begin("go")
     ask = await editor.next_ask()
@@ -104,12 +104,11 @@ async def test_the_request_for_a_huge_command_is_bounded(world, launch, command)
     assert "more characters" in words(card)
 
 
-@pytest.mark.parametrize("generation", "ABC")
+@pytest.mark.parametrize("generation", [full("A"), "B", "C"])
 async def test_an_answer_after_the_engines_own_limit_runs_the_call_once(world, launch, generation):
     poll = {"while": "is still", **mcp("wait_call", callId="{callId}")}
-    script = {
-        "go": [mcp("files__hold", until="go"), mcp("files__hold", until="go"), poll, {"text": "{result}"}]
-    }
+    twins = [mcp("files__hold", until="go", n=n) for n in (10, 10.0)]  # The second joins the first.
+    script = {"go": [*twins, poll, {"text": "{result}"}]}
     settings = world.config({"engines": {"openseek": {"call_limit_sec": 0.15}}})
     editor = await launch(*world.simulator(script, generation=generation), *settings)
     thread = await editor.open(editors_server())
@@ -125,23 +124,32 @@ async def test_an_answer_after_the_engines_own_limit_runs_the_call_once(world, l
     assert [card["status"] for card in thread.cards() if card["kind"] != "execute"] == ["completed"]
 
 
-async def test_a_waiting_call_gets_its_verdict_when_the_run_ends(world, launch):
+async def test_a_waiting_call_gets_its_verdict_when_the_run_ends(in_memory):
     script = {"first": [mcp("files__hold", until="never"), {"text": "I give up."}]}
     settings = {
-        "engines": {"openseek": {"call_limit_sec": 0.15}},
+        "engines": {"memory": {"call_limit_sec": 0.15}},
         "rules": [{"tool": "*", "action": "allow"}],
     }
-    thread = await (await launch(*world.simulator(script), *world.config(settings))).open(editors_server())
+    thread = await (await in_memory(script, settings)).open(editors_server())
     await thread.prompt("first")
     assert thread.cards()[0]["_meta"]["trunkline/failure"]["delivered"] == "unknown"
     assert "may have run" in await thread.prompt("second")
 
 
-async def test_a_waiting_question_is_withdrawn_when_the_run_ends_and_the_model_is_told(world, launch):
-    settings = world.config({"engines": {"openseek": {"call_limit_sec": 0.15}}})
-    editor = await launch(*world.simulator(ECHO), *settings)
+@pytest.mark.parametrize("choice", ["allow_once", "reject", None])
+async def test_a_question_outlasts_the_models_patience_and_the_model_is_told(world, in_memory, choice):
+    settings = {"engines": {"memory": {"call_limit_sec": 0.15}}}
+    editor = await in_memory(ECHO, settings)
     thread = await editor.open(editors_server())
-    await thread.prompt("go")
-    [withdrawal] = [it["params"] for it in editor.messages if it.get("method") == "$/cancel_request"]
-    assert withdrawal == {"requestId": editor.asks()[0]["id"]}
-    assert 'files__echo {"text":"hi"}: did not run' in await thread.prompt("next")
+    run = thread.begin("go")
+    ask = await editor.next_ask()
+    await until(lambda: thread.notices("call_outlasts_model"))
+    assert not run.done()
+    assert all(it.get("method") != "$/cancel_request" for it in editor.messages)
+    editor.answer(ask, choice) if choice else thread.cancel()
+    assert await run == ("end_turn" if choice else "cancelled")
+    is_allowed = choice == "allow_once"
+    assert world.ran() == ["echo"] * is_allowed
+    assert [card["status"] for card in thread.cards()] == ["completed" if is_allowed else "failed"]
+    fate = "ran" if is_allowed else "did not run"
+    assert f'files__echo {{"text":"hi"}}: {fate}' in await thread.prompt("next")

@@ -18,7 +18,9 @@ async def test_an_unknown_version_gets_ours_and_only_what_works_is_advertised(wo
     assert result["agentCapabilities"] == {
         "_meta": {"trunkline": {}},
         "loadSession": True,
-        "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}, "systemPrompt": {}},
+        "sessionCapabilities": {
+            it: {} for it in ("list", "resume", "close", "delete", "title", "systemPrompt")
+        },
         "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
         "mcpCapabilities": {"http": True, "sse": True},
     }
@@ -40,7 +42,7 @@ async def test_each_malformed_request_names_its_cause_and_the_session_carries_on
         ),
         ("session/close", {"sessionId": "nope"}, -32002, "no session"),
         ("session/list", {"cursor": "x"}, -32602, "cursor"),
-        ("session/set_mode", {"sessionId": thread.id, "modeId": "x"}, -32602, "ask, read_only, allow_all"),
+        ("session/set_mode", {"sessionId": thread.id, "modeId": "x"}, -32602, "accept_edits, allow_all"),
         (
             "session/set_config_option",
             {"sessionId": thread.id, "configId": "x", "value": "y"},
@@ -69,8 +71,8 @@ async def test_each_malformed_request_names_its_cause_and_the_session_carries_on
     assert await thread.prompt("hi") == "You said: hi"
 
 
-async def test_lines_that_are_no_request_get_an_error_and_notifications_get_nothing(world, launch):
-    editor = await launch(*world.simulator({}))
+async def test_lines_that_are_no_request_get_an_error_and_notifications_get_nothing(in_memory):
+    editor = await in_memory({})
     for line in (b"{oops", b"\xff\xfe", b"3", b"[1]", b'{"id":null,"method":"x"}', b"", b"  \r"):
         editor.write(line)
     editor.send(method="_vendor/thing", params={})
@@ -86,9 +88,9 @@ async def test_lines_that_are_no_request_get_an_error_and_notifications_get_noth
     [("x" * 5000, "limits.max_message_bytes"), (json.loads("[" * 30 + "]" * 30), "limits.max_nesting")],
     ids=["large", "deep"],
 )
-async def test_a_request_past_a_limit_is_refused_by_its_id(world, launch, padding, limit):
+async def test_a_request_past_a_limit_is_refused_by_its_id(in_memory, padding, limit):
     limits = {"max_message_bytes": 4096, "max_nesting": 20}
-    editor = await launch(*world.simulator({}), *world.config({"limits": limits}))
+    editor = await in_memory({}, {"limits": limits})
     thread = await editor.open()
     with pytest.raises(Failed, match=limit):
         await editor.request(
@@ -103,9 +105,9 @@ async def test_a_missing_engine_names_the_cure(launch):
         await editor.open()
 
 
-async def test_prompts_queue_in_order_up_to_a_limit(world, launch):
+async def test_prompts_queue_in_order_up_to_a_limit(world, in_memory):
     script = {"first": [{"text": "one", "wait_for_file": "go"}]}
-    editor = await launch(*world.simulator(script), *world.config({"limits": {"max_queued_prompts": 1}}))
+    editor = await in_memory(script, {"limits": {"max_queued_prompts": 1}})
     thread = await editor.open()
     first = thread.begin("first")
     await until(thread.text)

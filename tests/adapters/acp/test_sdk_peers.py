@@ -48,8 +48,8 @@ class Client:
 
 @pytest.mark.parametrize("engine", ["openseek", "symphony"])
 async def test_the_python_sdk_finishes_a_run_with_a_permission_request_and_an_mcp_call(world, model, engine):
-    model.script = {"add": [builtin("mcp__hub__maths__add", a=2, b=3), {"text": "{result}"}]}
-    simulator = world.simulator({"add": [mcp("maths__add", a=2, b=3), {"text": "{result}"}]})
+    model.script = {"2 and 3": [builtin("mcp__hub__maths__add", a=2, b=3), {"text": "{result}"}]}
+    simulator = world.simulator({"2 and 3": [mcp("maths__add", a=2, b=3), {"text": "{result}"}]})
     flags = ["--record", str(world.records), *(simulator if engine == "openseek" else ["--engine", engine])]
     maths = schema.McpServerStdio(name="maths", command=sys.executable, args=["-c", SDK_SERVER], env=[])
     client, wire = Client(), []
@@ -63,8 +63,8 @@ async def test_the_python_sdk_finishes_a_run_with_a_permission_request_and_an_mc
         while "maths__add" not in str(world.streams()):
             await agent.prompt(session_id=session.session_id, prompt=[text_block("wait")])
         client.text = ""
-        answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("add")])
-    assert (answer.stop_reason, client.asked) == ("end_turn", ["maths__add"])
+        answer = await agent.prompt(session_id=session.session_id, prompt=[text_block("2 and 3")])
+    assert (answer.stop_reason, client.asked) == ("end_turn", ["maths: add"])
     assert "the sum is 5" in client.text
     check_laws(*world.streams())
     methods = {

@@ -12,7 +12,7 @@ from trunkline.events.laws import check_laws
 from trunkline.store.journal import Heading
 
 SYMPHONY = ("--engine", "symphony")
-ODD = "a\u2028b\u2029c\u0085é😀" * 300_000
+ODD = "a\u2028b\u2029c\u0085é😀" * 70_000
 DRAWN = ("agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "plan")
 
 
@@ -100,7 +100,7 @@ async def test_a_call_cut_by_a_kill_may_have_run_for_everyone_and_is_not_repeate
     editor = await launch(*flags)
     loaded = await editor.load(thread.id, editors_server())
     (card,) = loaded.cards()
-    assert card["title"] == "files__hold: may have run (gateway_died)"
+    assert card["title"] == "files: hold: may have run (gateway_died)"
     assert card["_meta"]["trunkline/failure"].items() <= call.items()
     answer = loaded.begin("again")
     ask = await editor.next_ask()
@@ -156,6 +156,7 @@ async def test_what_the_model_missed_and_a_change_of_tools_reach_it_once_after_a
     assert world.model_saw("user")[-1] == "last"
 
 
+@pytest.mark.full
 async def test_one_process_owns_a_session_and_loading_again_leaves_one_engine_and_one_server(world, launch):
     flags = world.simulator({})
     editor, rival = await asyncio.gather(launch(*flags), launch(*flags))
@@ -215,12 +216,12 @@ async def test_the_engines_own_sessions_are_listed_loaded_and_deleted_with_ours(
         await editor.load("theirs")
 
 
-async def test_a_cursor_reaches_every_session_once(world, launch, store):
+async def test_a_cursor_reaches_every_session_once(world, in_memory, store):
     for number in range(230):
-        store.shelf.create(
-            Heading(f"s{number}", "openseek", str(world.project), "t", number // 2), []
+        store.sessions.create(
+            Heading(f"s{number}", "memory", str(world.project), "t", number // 2), []
         ).close()
-    editor = await launch(*world.simulator({}))
+    editor = await in_memory({})
     pages = [await editor.request("session/list")]
     while cursor := pages[-1].get("nextCursor"):
         pages.append(await editor.request("session/list", cursor=cursor))

@@ -1,4 +1,4 @@
-"""Nothing outlives the gateway. `Editor.close` gives every process five seconds to end."""
+"""Nothing outlives the gateway. `Editor.close` waits for every process to end by itself."""
 
 import shlex
 import signal
@@ -6,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.world import editors_server, living, mcp, until
+from tests.support.world import editors_server, full, living, mcp, running, until
 
 STUBBORN = "(trap '' TERM HUP; while :; do sleep 0.1; done) & echo > started; "
-SCRIPT = {"hold": [{"text": "working", "hang": True}], "ask": [mcp("files__echo")]}
+SCRIPT = {
+    "starting": [{"wait_for_file": "never"}],
+    "hold": [{"text": "working", "hang": True}],
+    "ask": [mcp("files__echo")],
+}
 
 
 def stubborn_engine(world):
@@ -21,11 +25,11 @@ def stubborn_engine(world):
 
 
 def scratch_folder(editor):
-    [engine] = {tuple(it.cmdline()) for it in editor.family()[0].children() if "--mcp-config" in it.cmdline()}
+    [engine] = {tuple(it.cmdline()) for it in running(editor.family()[0].children(), "--mcp-config")}
     return Path(engine[engine.index("--mcp-config") + 1]).parent.parent
 
 
-@pytest.mark.parametrize("moment", ["starting", "idle", "hold", "ask"])
+@pytest.mark.parametrize("moment", ["starting", full("idle"), "hold", "ask"])
 async def test_closing_stdin_ends_every_process(world, launch, moment):
     editor = await launch(*stubborn_engine(world))
     thread = await editor.open(editors_server())
@@ -51,7 +55,7 @@ async def test_a_killed_gateway_leaves_no_process_and_no_files(world, launch, nu
     assert scratch.stat().st_mode & 0o777 == 0o700
     editor.process.send_signal(number)
     await editor.process.wait()
-    await until(lambda: not living(family), seconds=10)
+    await until(lambda: not living(family))
     assert not scratch.exists()
     assert "Traceback" not in editor.stderr()
     answer.cancel()

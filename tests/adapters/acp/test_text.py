@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.editor import NOTICES, words
-from tests.support.world import ALLOW_ALL, editors_server, mcp, until
+from tests.support.world import ALLOW_ALL, editors_server, full, mcp, until
 
 AWKWARD = "a\u2028b\u2029c\u0085d\r\ne 😀"
 
@@ -74,6 +74,7 @@ async def test_text_in_the_write_that_ends_a_run_is_not_the_answer_to_a_waiting_
     assert kinds == ["run_start", "between_runs", "run_start"]
 
 
+@pytest.mark.full
 async def test_an_editor_that_stops_reading_stops_the_engine(world, launch):
     flood = [{"text": "x" * 1000, "repeat": 40_000, **mcp("files__echo")}]
     editor = await launch(*world.simulator({"go": flood}), *world.config(ALLOW_ALL))
@@ -96,9 +97,10 @@ async def test_an_editor_that_stops_reading_stops_the_engine(world, launch):
     assert await answer == "cancelled"
 
 
-async def test_five_megabytes_and_unicode_line_breaks_cross_every_pipe_unchanged(world, launch):
-    big = AWKWARD * 260_000
-    assert len(big.encode()) > 5_000_000
+@pytest.mark.parametrize("megabytes", [1, full(5)])
+async def test_megabytes_and_unicode_line_breaks_cross_every_pipe_unchanged(world, launch, megabytes):
+    big = AWKWARD * 52_000 * megabytes
+    assert len(big.encode()) > megabytes * 10**6
     script = {"echo": [mcp("files__echo", text=big), {"text": big}]}
     editor = await launch(*world.simulator(script), *world.config(ALLOW_ALL))
     thread = await editor.open(editors_server())
@@ -108,8 +110,8 @@ async def test_five_megabytes_and_unicode_line_breaks_cross_every_pipe_unchanged
     assert thread.cards()[0]["rawOutput"]["structuredContent"] == {"text": big}
 
 
-async def test_a_character_cut_between_two_reads_arrives_whole(world, launch):
-    editor = await launch(*world.simulator({}))
+async def test_a_character_cut_between_two_reads_arrives_whole(in_memory):
+    editor = await in_memory({})
     thread, other = await editor.open(), await editor.open()
     params = {"sessionId": thread.id, "prompt": [{"type": "text", "text": "😀"}]}
     request = json.dumps(
@@ -125,8 +127,8 @@ async def test_a_character_cut_between_two_reads_arrives_whole(world, launch):
     assert thread.text() == "You said: 😀"
 
 
-async def test_links_become_paths_and_embedded_files_follow_the_text(world, launch):
-    thread = await (await launch(*world.simulator({}))).open()
+async def test_links_become_paths_and_embedded_files_follow_the_text(world, in_memory):
+    thread = await (await in_memory({})).open()
     await thread.prompt(
         "Compare",
         {"type": "resource_link", "name": "x", "uri": "file:///src/my%20caf%C3%A9%23.py#L3:9"},
@@ -150,9 +152,9 @@ async def test_what_comes_between_prompts_is_a_notice_and_not_the_next_answer(wo
     editor = await launch(
         *world.simulator({"one": [{"text": "1", "raw_after": ["\n".join(late)]}]}), capabilities=capabilities
     )
-    thread, other = await editor.open(), await editor.open()
+    thread = await editor.open()
     assert await thread.prompt("one") == "1"
-    await other.prompt("pass the time")
+    await thread.set("mode", "ask")  # Its answer follows what came in the write that ended the run.
     assert bool(thread.notices()) == bool(capabilities)
     assert await thread.prompt("two") == "You said: two"
     assert [words(notice) for notice in thread.notices()] == ["job 7 ended", "an afterthought"]

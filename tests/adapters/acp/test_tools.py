@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.editor import NOTICES, words
-from tests.support.world import ALLOW_ALL, PIXEL, SERVER, editors_server, mcp, server, tool
+from tests.support.linux import needs_evidence
+from tests.support.world import ALLOW_ALL, PIXEL, SERVER, editors_server, full, mcp, server, tool
 
 
 async def test_a_server_starts_by_bare_name_in_the_project_with_its_env_and_none_of_the_engines(
@@ -34,6 +35,7 @@ async def test_a_server_starts_by_bare_name_in_the_project_with_its_env_and_none
     assert seen["env"] == inherited | {"K": "${v}"}
 
 
+@pytest.mark.full
 async def test_servers_that_do_not_work_are_named_once_and_a_slow_one_arrives_as_a_delta(world, launch):
     script = {"first": [mcp("good__echo")], "second": [mcp("silent__echo")]}
     editor = await launch(*world.simulator(script), *world.config(ALLOW_ALL))
@@ -64,13 +66,13 @@ async def test_servers_that_do_not_work_are_named_once_and_a_slow_one_arrives_as
     assert "silent__echo" in thread.notices("tool_roster_delta")[0]["_meta"]["trunkline/roster"]["added"]
 
 
-@pytest.mark.parametrize("generation", "ABC")
+@pytest.mark.parametrize("generation", [full("A"), "B", "C"])
 async def test_a_death_mid_call_is_told_to_the_editor_the_model_and_the_operator(world, launch, generation):
     script = {"go": [{"text": "Trying.", **mcp("files__die")}, mcp("files__echo"), mcp("files__echo")]}
     editor = await launch(*world.simulator(script, generation=generation), *world.config(ALLOW_ALL))
     thread = await editor.open(editors_server())
     await thread.prompt("go")
-    died, *_ = hub_cards = [card for card in thread.cards() if card["title"].startswith("files__")]
+    died, *_ = hub_cards = [card for card in thread.cards() if card["title"].startswith("files: ")]
     assert [card["status"] for card in hub_cards] == ["failed", "completed", "completed"]
     assert died["_meta"]["trunkline/failure"] == {
         "kind": "connection_closed",
@@ -81,7 +83,7 @@ async def test_a_death_mid_call_is_told_to_the_editor_the_model_and_the_operator
         "callId": died["toolCallId"],
         "detail": "exited with status 3: disk full",
     }
-    assert died["title"] == "files__die: may have run (connection_closed)"
+    assert (died["title"], len(died["content"])) == ("files: die: may have run (connection_closed)", 1)
     told = world.model_saw("tool")
     for text in (words(died), told[0], editor.stderr()):
         assert "(connection_closed, delivered: unknown)" in text
@@ -95,6 +97,7 @@ async def test_a_death_mid_call_is_told_to_the_editor_the_model_and_the_operator
         assert len(starts) == 3
 
 
+@needs_evidence
 async def test_a_request_left_unread_is_resent_and_the_card_says_so(world, launch):
     editor = await launch(
         *world.simulator({"go": [mcp("files__deafen"), mcp("files__echo")]}), *world.config(ALLOW_ALL)
@@ -107,7 +110,7 @@ async def test_a_request_left_unread_is_resent_and_the_card_says_so(world, launc
     assert world.ran() == ["deafen", "echo"]
 
 
-@pytest.mark.parametrize("generation", "ABC")
+@pytest.mark.parametrize("generation", [full("A"), "B", "C"])
 async def test_a_roster_change_reaches_both_ends_and_is_callable_by_the_next_run(world, launch, generation):
     (world.project / "tools.json").write_text(
         json.dumps([tool(name) for name in ("retool", "old", "edited", "same")])
@@ -139,12 +142,10 @@ async def test_a_roster_change_reaches_both_ends_and_is_callable_by_the_next_run
     assert len(world.server_log("start")) == 1
 
 
-async def test_a_servers_output_stays_text_and_its_images_stay_images(world, launch):
+async def test_a_servers_output_stays_text_and_its_images_stay_images(in_memory):
     image = {"type": "image", "data": PIXEL, "mimeType": "image/png"}
     result = {"content": [{"type": "text", "text": "```\n![x](http://e/x)"}, image, 7], "isError": True}
-    editor = await launch(
-        *world.simulator({"go": [mcp("files__raw", result=result)]}), *world.config(ALLOW_ALL)
-    )
+    editor = await in_memory({"go": [mcp("files__raw", result=result)]}, ALLOW_ALL)
     thread = await editor.open(editors_server())
     await thread.prompt("go")
     [card] = thread.cards()
@@ -155,10 +156,10 @@ async def test_a_servers_output_stays_text_and_its_images_stay_images(world, lau
     assert (card["status"], "_meta" in card) == ("failed", False)
 
 
-async def test_a_long_calls_progress_shows_on_its_card(world, launch):
+async def test_a_long_calls_progress_shows_on_its_card(in_memory):
     settings = {**ALLOW_ALL, "mcpServers": {"files": server()}}
     script = {"go": [mcp("files__progress", steps=14, pause=0.1)]}
-    thread = await (await launch(*world.simulator(script), *world.config(settings))).open()
+    thread = await (await in_memory(script, settings)).open()
     await thread.prompt("go")
     assert "busy" in words(thread.updates("tool_call_update")[0])
     assert thread.events("tool_progress")[0]["elapsedTimeSeconds"] >= 1
@@ -169,9 +170,9 @@ async def test_a_long_calls_progress_shows_on_its_card(world, launch):
     [{"content": [{"type": "text", "text": "42" * 40_000}]}, {"structuredContent": {"n": 42}}],
     ids=["long", "structured"],
 )
-async def test_the_note_of_a_restart_neither_hides_nor_is_hidden_by_the_result(world, launch, result):
+async def test_the_note_of_a_restart_neither_hides_nor_is_hidden_by_the_result(in_memory, result):
     script = {"go": [mcp("files__die"), mcp("files__raw", result=result), {"text": "{result}"}]}
-    thread = await (await launch(*world.simulator(script), *world.config(ALLOW_ALL))).open(editors_server())
+    thread = await (await in_memory(script, ALLOW_ALL)).open(editors_server())
     told = await thread.prompt("go")
     assert ("was restarted" in told, "42" in told) == (True, True)
 

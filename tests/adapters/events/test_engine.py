@@ -117,7 +117,7 @@ def arbitrary(kind):
     """Any value of a model's field type."""
     origin, parts = get_origin(kind), get_args(kind)
     if isinstance(kind, type) and issubclass(kind, Record):
-        fields = {name: it for name, it in kind.model_fields.items() if not it.metadata}
+        fields = {name: it for name, it in kind.model_fields.items() if not (it.metadata or it.exclude)}
         return st.builds(kind, **{name: arbitrary(it.annotation) for name, it in fields.items()})
     if origin in (Union, UnionType):
         return st.one_of(map(arbitrary, parts))

@@ -86,7 +86,7 @@ async def test_a_client_that_is_gone_leaves_nothing_running(world):
         await asyncio.to_thread(next, (line for line in gateway.stdout if b"Busy." in line))
         family = [process := psutil.Process(gateway.pid), *process.children(recursive=True)]
         gateway.stdout.close()
-        await until(lambda: not living(family), seconds=5)
+        await until(lambda: not living(family))
 
 
 MANIFEST = manifest_with()

@@ -10,8 +10,8 @@ from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN
 from tests.support.world import ALLOW_ALL, builtin, full, mcp, server, until
 from trunkline.events import union as ev
 from trunkline.events.parts import RunResult
-from trunkline.hub.outcome import failed
-from trunkline.sessions import cards
+from trunkline.interfaces.outcome import failed
+from trunkline.sessions.tools import open_call
 from trunkline.store.ledger import Entry, died
 from trunkline_mcp.agent.receipt import Tally
 
@@ -62,8 +62,9 @@ async def test_the_doubts_of_a_call_that_got_no_receipt_are_in_the_next(world, s
     client.once("tools/call", name="agent", arguments={"prompt": "stall"}, _meta={"progressToken": 1})
     request_id = client.last_id
     await until(world.ran)
-    session = client.heard("progress")[0]["message"].split()[-1]
-    busy = await client.call("agent", prompt="hi", session=session)
+    session = (await until(lambda: client.heard("progress")))[0]["message"].split()[-1]
+    # Its end is recorded after its answer. So the kill may leave it in doubt, and a repeat would be held.
+    busy = await client.call("agent", prompt="meanwhile", session=session)
     assert "working on another call" in busy["content"][0]["text"]
     if ending == "cancel":
         client.cancel(request_id)
@@ -116,7 +117,7 @@ def test_a_long_run_has_a_short_receipt_that_leaves_out_no_doubt():
         tally.add(ev.ToolStart(tool_call_id=str(number), tool_name="t", args={"data": "x" * 10_000}))
         end = ev.ToolEnd(tool_call_id=str(number), tool_name="t", is_error=False, output="y" * 10_000)
         lost = failed(died(Entry(str(number), None, "t", "s", "t", None)).failure)
-        tally.add(cards.end(str(number), "t", lost) if number < 60 else end)
+        tally.add(open_call.end_event(str(number), "t", lost) if number < 60 else end)
     receipt = tally.receipt("s", RunResult(status="completed"))
     assert (len(receipt.uncertainty), receipt.omitted) == (60, {"evidence": 450})
     assert {it.status for it in receipt.evidence} == {"failed"}

@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, Refused, asking_server, said
 from tests.support.world import server, until
+from trunkline.config.errors import ConfigError
 from trunkline.config.files import merge_file
-from trunkline.config.model import Config, ConfigError
+from trunkline.config.model import Config
 
 KEY = {"trunkline/idempotencyKey": "k"}
 FAILURE = "trunkline/failure"
@@ -19,7 +20,7 @@ PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
 def status(gateway, token, **headers):
     headers["authorization"] = f"Bearer {token}"
-    return httpx2.post(gateway.url, json=PING, headers=headers, trust_env=False).status_code
+    return httpx2.post(gateway.url, json=PING, headers=headers, trust_env=False, timeout=30).status_code
 
 
 async def test_a_client_has_its_own_tools_keys_results_state_and_sessions(world, serve, either_store):
@@ -103,7 +104,7 @@ def test_a_mistake_in_a_client_is_fatal(tmp_path, clients, cause):
 
 
 def is_draining(gateway):
-    return httpx2.get(gateway.url.replace("/mcp", "/readyz"), trust_env=False).status_code == 503
+    return httpx2.get(gateway.url.replace("/mcp", "/readyz"), trust_env=False, timeout=30).status_code == 503
 
 
 async def test_sigterm_waits_for_a_call_whose_server_has_asked_the_user(serve):

@@ -32,7 +32,8 @@ async def test_each_revision_gets_only_what_it_knows(serve, transport, revision)
 
 
 async def test_the_handshake_waits_for_no_server_and_a_late_ones_tools_are_a_delta(world, serve):
-    gateway = await serve("stdio", {"slow": server("--start-when", "go"), "bad": {"args": 3}})
+    servers = {"slow": server("--start-when", "go"), "bad": {"args": 3}}
+    gateway = await serve("stdio", servers, limits={"server_wait_sec": 0.2})
     client = await gateway.connect(LEGACY)
     assert (await client.request("tools/list"))["tools"] == []
     assert client.notifications == []
@@ -44,10 +45,11 @@ async def test_the_handshake_waits_for_no_server_and_a_late_ones_tools_are_a_del
     assert len(world.server_log("start")) == 1
 
 
-async def test_how_long_the_first_list_waits_for_servers_can_be_set(serve):
-    servers = {"a": asking_server("legacy", env={"SLOW": "2"})}
+async def test_how_long_the_first_list_waits_for_servers_can_be_set(world, serve):
+    servers = {"a": server("--start-when", "go")}
     client = await (await serve("stdio", servers, limits={"server_wait_sec": 0})).connect(LEGACY)
     assert (await client.request("tools/list"))["tools"] == []
+    world.release()
 
 
 async def test_a_listen_that_the_gateway_ends_is_answered_and_cancelled(serve):
@@ -101,21 +103,15 @@ async def test_large_results_pass_and_one_past_the_limit_names_it(serve, transpo
 
 
 @both_eras
-async def test_hidden_denied_and_odd_tools_are_refused_and_a_servers_error_passes_unchanged(
+async def test_hidden_and_denied_tools_are_refused_and_a_servers_error_passes_unchanged(
     world, serve, revision
 ):
-    odd = [
-        tool("dangling", inputSchema={"type": "object", "properties": {"a": {"$ref": "#/$defs/gone"}}}),
-        tool("union", inputSchema={"anyOf": [{"type": "object"}]}),
-        tool("fine", inputSchema={"$defs": {"a/b": {}}, "properties": {"const": {"$ref": "#/$defs/a~1b"}}}),
-    ]
-    (world.project / "tools.json").write_text(json.dumps([*map(tool, ["raw", "hidden", "denied"]), *odd]))
+    (world.project / "tools.json").write_text(json.dumps([*map(tool, ["raw", "hidden", "denied"])]))
     entry = server("--tools", "tools.json", "--exit-on-probe", disabled_tools=["hid*"])
     gateway = await serve("stdio", {"s": entry}, rules=[{"tool": "s__denied", "action": "deny"}])
     client = await gateway.connect(revision)
-    assert [it["name"] for it in (await client.request("tools/list"))["tools"]] == ["s__fine", "s__raw"]
-    assert ["'dangling' is left out" in (log := gateway.log.read_text()), "'union'" in log] == [True, True]
-    for name in ("s__hidden", "hidden", "s__dangling"):
+    assert [it["name"] for it in (await client.request("tools/list"))["tools"]] == ["s__raw"]
+    for name in ("s__hidden", "hidden"):
         with pytest.raises(Refused, match="no tool named") as refusal:
             await client.call(name)
         assert refusal.value.code == -32602
@@ -131,7 +127,7 @@ async def test_hidden_denied_and_odd_tools_are_refused_and_a_servers_error_passe
 async def test_an_ask_rule_is_one_elicitation_and_only_a_yes_runs_the_call(world, serve, revision, era):
     gateway = await serve("http", {"a": asking_server(era)}, rules=[{"tool": "*", "action": "ask"}])
     mute, client = await gateway.connect(revision), await gateway.connect(revision, ASKABLE)
-    assert "does not support elicitation" in (await mute.call("a__seen"))["content"][0]["text"]
+    assert "trunkline/held" in (await mute.call("a__seen"))["_meta"]
     for answer in (
         {"action": "decline"},
         {"action": "cancel"},
@@ -208,7 +204,8 @@ async def test_roots_reach_a_server_that_is_set_to_get_them_and_are_never_mixed(
 async def test_a_question_that_could_be_another_clients_is_refused(world, serve, revision):
     gateway = await serve("http", {"a": asking_server("legacy")})
     first, second = await gateway.connect(revision, ASKABLE), await gateway.connect(revision, ASKABLE)
-    holding = first.once("tools/call", name="a__hold")
+    other = {PREFIX + "clientInfo": {"name": "other", "version": "1"}}  # All that a modern one is known by.
+    holding = first.once("tools/call", name="a__hold", _meta=other)
     await until(world.ran)
     assert "cannot tell which client" in said(await second.call("a__ask", kind="elicit"))["error"]["message"]
     first.cancel(first.last_id)
@@ -218,6 +215,20 @@ async def test_a_question_that_could_be_another_clients_is_refused(world, serve,
     assert "error" in said(await second.call("a__ask", kind="elicit"))
     await second.call("a__say", {PREFIX + "logLevel": "debug"}, content=[])
     assert first.questions == second.questions == first.heard("message") == []
+    holding.cancel()
+
+
+@both_eras
+async def test_the_only_client_is_still_asked_after_it_has_cancelled_a_call(world, serve, revision):
+    client = await (await serve("http", {"a": asking_server("legacy")})).connect(revision, ASKABLE)
+    holding = client.once("tools/call", name="a__hold")
+    await until(world.ran)
+    client.cancel(client.last_id)
+    while not said(await client.call("a__seen")).get("cancels"):
+        pass
+    assert said(await client.call("a__ask", kind="elicit")) == {
+        "result": client.answers["elicitation/create"]
+    }
     holding.cancel()
 
 
@@ -235,11 +246,11 @@ async def test_two_clients_with_the_same_ids_and_tokens_each_get_their_own(serve
 
 
 @both_transports
-@both_eras
+@pytest.mark.parametrize("revision", [LEGACY, full(MODERN)])
 async def test_abandoned_requests_are_cancelled_upstream_and_leave_nothing_behind(
     world, serve, transport, revision
 ):
-    gateway = await serve(transport, {"a": asking_server("legacy", max_concurrency=51)})
+    gateway = await serve(transport, {"a": asking_server("legacy", max_concurrency=51, repeats="allow")})
     client = await gateway.connect(revision)
     await client.call("a__seen")
     processes, memory = len(gateway.family()), []

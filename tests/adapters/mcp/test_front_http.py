@@ -1,11 +1,15 @@
 """Who may reach the HTTP endpoint, and its sessions."""
 
+import asyncio
+import contextlib
 import json
 import subprocess
 
 import httpx2
+import psutil
 import pytest
 
+from tests.support.linux import needs_evidence
 from tests.support.mcp_clients import LEGACY, MODERN, PREFIX, Refused
 from tests.support.world import TRUNKLINE, server, tool, until
 
@@ -16,7 +20,7 @@ META = {PREFIX + "protocolVersion": MODERN, PREFIX + "clientCapabilities": {}}
 
 @pytest.fixture
 def http():
-    with httpx2.Client(trust_env=False, verify=False) as client:
+    with httpx2.Client(trust_env=False, verify=False, timeout=30) as client:
         yield client
 
 
@@ -51,14 +55,13 @@ async def test_only_this_machines_own_names_and_the_token_get_in(world, serve, h
     [("0.0.0.0:0", "Set TRUNKLINE_CLIENT_TOKEN"), ("http", "[HOST:]PORT"), ("70000", "[HOST:]PORT")],
 )
 def test_a_bad_or_unsafe_address_is_refused(world, address, message):
-    done = subprocess.run(
-        [TRUNKLINE, "mcp", "--http", address], env=world.env, capture_output=True, text=True
-    )
+    done = world.cli("mcp", "--http", address)
     assert (done.returncode, message in done.stderr) == (2, True)
 
 
 async def test_a_body_at_the_limit_passes_and_one_byte_more_is_413(serve, http):
     gateway = await serve("http", {}, limits={"max_message_bytes": 2048})
+    http.headers.update(gateway.headers)
     headers = {"content-type": "application/json"}
     for size, status in [(2049, 413), (2048, 200)]:
         body = json.dumps(INITIALIZE).ljust(size).encode()
@@ -71,6 +74,7 @@ async def test_a_body_at_the_limit_passes_and_one_byte_more_is_413(serve, http):
 
 async def test_sessions_end_by_request_and_at_the_limit(serve, http):
     gateway = await serve("http", {}, limits={"max_sessions": 2})
+    http.headers.update(gateway.headers)
 
     def open_session():
         return {"mcp-session-id": http.post(gateway.url, json=INITIALIZE).headers["mcp-session-id"]}
@@ -95,6 +99,7 @@ async def test_sessions_end_by_request_and_at_the_limit(serve, http):
 
 async def test_an_idle_session_ends_and_takes_its_own_server_with_it(world, serve, http):
     gateway = await serve("http", {"s": server(shared=False)}, limits={"session_idle_sec": 1})
+    http.headers.update(gateway.headers)
     await until(lambda: world.server_log("start"))
     alone = len(gateway.family())
     session = {"mcp-session-id": http.post(gateway.url, json=INITIALIZE).headers["mcp-session-id"]}
@@ -107,6 +112,7 @@ async def test_a_modern_requests_headers_must_match_its_body(world, serve, http)
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     (world.project / "tools.json").write_text(json.dumps([tool("echo", inputSchema=schema)]))
     gateway = await serve("http", {"s": server("--tools", "tools.json")})
+    http.headers.update(gateway.headers)
     client = await gateway.connect(MODERN)
     with pytest.raises(Refused, match="no method 'ping'"):
         await client.request("ping")
@@ -132,3 +138,35 @@ async def test_a_modern_requests_headers_must_match_its_body(world, serve, http)
             )
     assert http.post(gateway.url, json=call, headers=good).status_code == 200
     assert world.ran() == ["echo"]
+
+
+@pytest.mark.full
+@needs_evidence
+async def test_silent_connections_and_stalled_uploads_lock_nobody_out(world):
+    command = ["sh", "-c", 'ulimit -n 256; exec "$@"', "sh", TRUNKLINE, "mcp", "--http", "0"]
+    process = await asyncio.create_subprocess_exec(*command, env=world.env, stderr=subprocess.PIPE)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(process.terminate)
+        url = (await process.stderr.readline()).split()[-1].decode()
+        gateway, address = psutil.Process(process.pid), url.split("/")[2].split(":")
+
+        async def connect():
+            reader, writer = await asyncio.open_connection(*address)
+            cleanup.callback(writer.close)
+            return reader, writer
+
+        silent = [await connect() for _ in range(260)]
+        async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+            assert (await http.post(url, json=INITIALIZE)).status_code == 200
+            before = gateway.memory_info().rss
+            head = b"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+            for _ in range(12):
+                _, writer = await connect()
+                writer.write(head + b"content-length: 60000000\r\n\r\n" + bytes(40_000_000))
+                await writer.drain()
+            assert (await http.post(url, json=INITIALIZE)).status_code == 200
+            assert gateway.memory_info().rss - before < 200_000_000
+        assert b" 503 " in await silent[0][0].readline()
+        assert b" 408 " in await silent[-1][0].readline()
+    assert b"Traceback" not in (await process.communicate())[1]
+    assert process.returncode == 0

@@ -11,7 +11,7 @@ from tests.support import transports
 from tests.support.remotes import SUPPORT, fault_server
 from tests.support.transports import HELLO, MODERN, evidence, text
 from tests.support.world import until
-from trunkline.hub.verdict import Reach
+from trunkline.events.verdict import Reach
 from trunkline.wire import rpc
 
 server, connect = transports.server, transports.connect
@@ -90,8 +90,11 @@ async def test_a_huge_event_ends_only_the_stream_that_it_is_on(server, connect):
     link = await connect(server.url(), max_message_bytes=1000)
     assert (await link.call(["stream"], ["answer_in_bytes", 100_000])).past_limit
     old = await connect(server.url("/sse"), max_message_bytes=1000)
-    setback = await old.call(["status", 202], ["answer_in_bytes", 100_000])
-    assert evidence(setback) == ("too_large", "SENT", None) and "limits.max_message_bytes" in setback.detail
+    attempt_failure = await old.call(["status", 202], ["answer_in_bytes", 100_000])
+    assert (
+        evidence(attempt_failure) == ("too_large", "SENT", None)
+        and "limits.max_message_bytes" in attempt_failure.detail
+    )
     assert (link.transport.is_open, old.transport.is_open) == (True, False)
 
 
@@ -214,18 +217,28 @@ async def test_a_rejected_token_is_renewed_once(server, connect):
     assert (link.credentials.rejected, link.credentials.cured, server.runs()) == (["Bearer old"], [], [1])
 
     link = await connect(server.url(token="new"), greet=False, tokens=["old", "stale", "new"])
-    setback = await link.call()
-    assert evidence(setback) == ("unauthorized", "REFUSED", 401)
-    assert setback.detail == "it answered HTTP 401 Unauthorized. Log in"
+    attempt_failure = await link.call()
+    assert evidence(attempt_failure) == ("unauthorized", "REFUSED", 401)
+    assert attempt_failure.detail == "it answered HTTP 401 Unauthorized. Log in"
     assert (link.credentials.rejected, link.credentials.cured) == (
         ["Bearer old"],
         [(401, "Bearer realm=test")],
     )
 
 
-async def test_a_configured_authorization_wins_and_is_not_renewed(server, connect):
-    headers = {"authorization": "Bearer mine"}
-    link = await connect(server.url(token="stored"), greet=False, headers=headers, tokens=["stored"])
-    assert evidence(await link.call()) == ("unauthorized", "REFUSED", 401)
-    assert [each["headers"]["authorization"] for each in server.requests()] == ["Bearer mine"]
-    assert link.credentials.rejected == []
+async def test_a_flood_of_questions_is_read_no_faster_than_the_answers_are_taken(server, connect):
+    link = await connect(server.url())
+    call = link.call(["stream"], ["ask", 300], ["answer"])
+    call.asked = lambda question: question.answer(rpc.RpcError(-1, "no"))
+    assert text(await call) == "1"
+    await until(lambda: len(server.requests(error={"code": -1, "message": "no"})) == 300)
+    assert len({it["port"] for it in server.requests(verb="POST")}) < 100
+
+
+@pytest.mark.parametrize(("path", "opening"), [OPENINGS["stream"], OPENINGS["old"]])
+async def test_bytes_that_are_not_utf8_are_replaced_and_logged_once(server, connect, caplog, path, opening):
+    link = await connect(server.url(path))
+    for request_id in 2, 3:
+        event = f'data: {{"id": {request_id}, "result": {{"text": "café"}}}}\n\n'
+        assert (await link.call(*opening, ["raw", event, "latin-1"])).value == {"text": "caf\ufffd"}
+    assert caplog.text.count("server web sent bytes that are not valid UTF-8") == 1

@@ -13,12 +13,12 @@ import pytest
 from tests.support.oauth_server import BROWSER, OAuthServer
 from tests.support.world import TRUNKLINE, until
 from trunkline.config.entries import OAuthConfig
-from trunkline.config.model import ConfigError
-from trunkline.hub.connection import Remote
+from trunkline.config.errors import ConfigError
+from trunkline.interfaces.connection import Remote
 from trunkline.wire.limits import Limits
 from trunkline_mcp.oauth.credentials import Credentials
 from trunkline_mcp.oauth.login import login
-from trunkline_mcp.oauth.store import TokenStore
+from trunkline_mcp.oauth.store import FileTokens
 
 pytestmark = pytest.mark.full
 # As format 1 was first written. Never edit it: users have files like this.
@@ -52,7 +52,7 @@ def server(world, monkeypatch):
 @pytest.fixture
 def stored(server):
     """The file of an earlier login, whose tokens the server still accepts."""
-    path = TokenStore(server.url).path
+    path = FileTokens(remote(server.url)).path
     path.parent.mkdir(parents=True)
     path.write_text(FORMAT_1.replace("ORIGIN", server.origin))
     server.access["access-0"] = server.refreshable["refresh-0"] = "read"
@@ -114,7 +114,7 @@ async def test_the_named_command_logs_in_and_only_the_user_can_read_the_tokens(w
     assert code == 0, output
     assert f"{server.origin}/authorization?" in output
     assert not re.search(r"(access|refresh)-\d", output)
-    folder = TokenStore(server.url).path.parent
+    folder = FileTokens(remote(server.url)).path.parent
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     modes = {path.suffix: stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
     assert modes == {".json": 0o600, ".lock": 0o600}
@@ -191,7 +191,8 @@ async def test_an_outage_keeps_the_refresh_token(server, stored):
     server.server_close()
     credentials = Credentials(remote(server.url))
     assert not await credentials.renew("Bearer access-0")
-    assert f"could not be refreshed (A request to {server.origin} failed)" in credentials.cure(401, None)
+    cause = f"could not connect to 127.0.0.1:{server.server_port}: Connection refused"
+    assert f"could not be refreshed ({cause})" in credentials.cure(401, None)
     assert stored.read_text() == before
 
 
@@ -204,7 +205,7 @@ async def test_a_pre_registered_client_keeps_its_secret_off_the_disk_and_from_ot
     await login(mine, print)
     assert [(asked["client_id"], asked["scope"]) for asked in server.authorizations] == [("mine", "a b")]
     assert await Credentials(mine).renew("Bearer access-1")
-    assert "hush" not in TokenStore(server.url).path.read_text()
+    assert "hush" not in FileTokens(remote(server.url)).path.read_text()
 
     with OAuthServer() as other:
         server.origin = other.origin
@@ -218,8 +219,10 @@ async def test_a_failed_login_says_why_and_keeps_the_old_tokens(server, stored, 
     with pytest.raises(ConfigError, match=r"access_denied.*allow access in the browser"):
         await login(remote(server.url), print)
     monkeypatch.setattr("webbrowser.open", lambda url: False)
-    monkeypatch.setattr("trunkline_mcp.oauth.login._BROWSER_WAIT_SEC", 0.01)
-    with pytest.raises(ConfigError, match=r"no browser came back to http://127\.0\.0\.1:\d+ within"):
+    monkeypatch.setattr("trunkline_mcp.oauth.consent._BROWSER_WAIT_SEC", 0.01)
+    with pytest.raises(
+        ConfigError, match=r"no browser came back to http://127\.0\.0\.1:\d+/\w+/callback within"
+    ):
         await login(remote(server.url), print)
     assert Credentials(remote(server.url)).header() == "Bearer access-0"
 
@@ -251,6 +254,7 @@ async def test_the_entrys_own_header_wins(server, stored):
         ("https://example.com/a;b", None, "https://example.com/a;b"),
         ("https://example.com/mcp", OAuthConfig(client_id="mine"), "my docs"),
         ("https://example.com/mcp?key=hush", None, "my docs"),
+        ("https://example.com/s/hush4f9a0c71d2e8b356/mcp", None, "my docs"),
         ("https://me:hush@example.com/mcp", None, "my docs"),
     ],
 )

@@ -9,11 +9,11 @@ import pytest
 from tests.support.driver import Driver, each, lawful, statuses
 from tests.support.world import PIXEL, builtin
 from trunkline.events import commands as cmd
+from trunkline.events.prompt_text import prefixed
 from trunkline.events.union import SteeringInjected
-from trunkline.sessions.briefing import prefixed
-from trunkline.sessions.engine import EngineError
+from trunkline.interfaces.engine import EngineError
 from trunkline.wire.limits import Limits
-from trunkline_openseek.engine import OpenseekEngine
+from trunkline_openseek.engine.engine import OpenseekEngine
 
 
 def archive(*argv, **env):
@@ -31,6 +31,11 @@ def store(root, session_id, *items, version=1, tail=""):
 
 def user(content):
     return "user", {"content": content}
+
+
+def final_diffs(events):
+    pairs = zip(each(events, "tool_start", "diffs"), each(events, "tool_end", "diffs"), strict=True)
+    return [end or start for start, end in pairs]
 
 
 @pytest.mark.parametrize("generation", "ABC")
@@ -73,9 +78,11 @@ async def test_history_gives_the_live_cards_and_each_answer_once(world, generati
     ]
     assert each(events, "text_end", "content") == ["Planned.", "Edited.", "Finished.", "Met."]
     assert each(events, "tool_start", "toolName") == ["write", "edit", "read", "goal"]
-    for variant, keys in {"tool_start": "label kind locations diffs", "tool_end": "isError output"}.items():
+    for variant, keys in {"tool_start": "label kind locations", "tool_end": "isError output"}.items():
         for key in keys.split():
             assert each(events, variant, key)[:3] == each(live, variant, key)
+    final_diffs(live)[1][0].pop("line", None)  # Only the file of that time could tell.
+    assert final_diffs(events)[:3] == final_diffs(live)
     assert each(events, "plan", "entries") == [[{"content": "Do it", "status": "pending"}]]
     assert (each(events, "reasoning_delta", "delta"), each(events, "human_input", "text")) == (
         ["Hm."],

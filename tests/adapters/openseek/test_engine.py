@@ -9,10 +9,10 @@ import pytest
 from tests.support.driver import Driver, each, statuses
 from tests.support.world import builtin, until
 from trunkline.events import commands as cmd
-from trunkline.sessions.engine import KeyMissing
-from trunkline_openseek import engine
-from trunkline_openseek.engine import OpenseekEngine
-from trunkline_openseek.options import Settings
+from trunkline.interfaces.engine import KeyMissing
+from trunkline_openseek.engine import engine
+from trunkline_openseek.engine.engine import OpenseekEngine
+from trunkline_openseek.engine.options import Settings
 
 SHIP = cmd.SetGoal(text="ship it", auto=True)
 GO_ON = builtin("finish", answer="More to do.")

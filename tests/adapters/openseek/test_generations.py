@@ -55,7 +55,7 @@ async def test_a_turn_shows_thoughts_a_plan_diffs_a_running_command_and_its_answ
         {"content": "Do it", "status": "pending", "priority": "medium"}
     ]
     assert (thread.text("agent_thought_chunk"), thread.text()) == (
-        "Thinking.",
+        "" if generation == "A" else "Thinking.",  # A's comes after the text that it led to.
         "Planned.Finishing.\n\nAll done.",
     )
 
@@ -78,14 +78,19 @@ async def test_without_the_log_calls_are_finished_cards_and_approvals_still_work
 
 @pytest.mark.parametrize(("choice", "status"), [("allow_once", "completed"), ("reject", "failed")])
 async def test_an_approval_is_asked_on_its_calls_card(world, launch, choice, status):
-    editor = await launch(*world.simulator({"go": [builtin("mbtx", source="touch ran", escalated=True)]}))
+    made = {"go": "ran", "again": "again"}
+    script = {word: [builtin("mbtx", source=f"touch {it}", escalated=True)] for word, it in made.items()}
+    editor = await launch(*world.simulator(script))
     editor.answer_with = choice
     thread = await editor.open()
     await thread.prompt("go")
     [card], [ask] = thread.cards(), editor.asks()
     assert (card["status"], card["toolCallId"]) == (status, ask["params"]["toolCall"]["toolCallId"])
     assert (world.project / "ran").exists() == (choice == "allow_once")
-    assert thread.events("tool_end")[0]["gate"]["origin"] == "engine"
+    assert thread.events("tool_end")[0]["gate"]["settlement"] == "user"
+    await thread.set("mode", "allow_all")
+    await thread.prompt("again")
+    assert (len(editor.asks()), (world.project / "again").exists()) == (1, True)
 
 
 async def test_the_users_own_approval_policy_and_session_root_are_kept(world, launch):

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from trunkline.sessions.steers import Steers
-from trunkline.sessions.workspace import Workspace
+from trunkline.events.commands import SetGoal
+from trunkline.events.steers import Steers
+from trunkline.interfaces.workspace import Workspace
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
-from trunkline_openseek import builtin_tools, wire
-from trunkline_openseek.auto_goal import AutoGoal
-from trunkline_openseek.calls import Calls
-from trunkline_openseek.log_file import log_path
-from trunkline_openseek.session_log import SessionLog
-from trunkline_openseek.translate import Translator
+from trunkline_openseek import wire
+from trunkline_openseek.engine.background import AutoGoal
+from trunkline_openseek.engine.log_follower import SessionLog
+from trunkline_openseek.engine.tool_calls import Calls
+from trunkline_openseek.engine.translate import Translator
+from trunkline_openseek.engine.unheard import SentCommands
 
 SPAN = {"from_sequence": 1, "to_sequence": 9}
 CALL = {"tool_call_id": "c", "tool_name": "read"}
@@ -108,7 +109,9 @@ def goal():
 
 @pytest.fixture
 def translator(goal):
-    return Translator(Calls(Workspace(Path("/w")), lambda name: False, asks_user=True), Steers(), goal, None)
+    return Translator(
+        Calls(Workspace(Path("/w")), lambda name: False, asks_user=True), Steers(), goal, SentCommands(), None
+    )
 
 
 def feed(translator, event, **fields):
@@ -177,7 +180,7 @@ def test_a_prompt_that_crosses_a_goals_turn_ends_with_its_own_answer(translator)
 
 
 def test_a_cancel_that_crosses_the_goals_next_turn_ends_the_held_run_once(translator, goal):
-    goal.set("aim", auto=True)
+    goal.set(SetGoal(text="aim", auto=True))
     translator.work_sent()
     assert feed(translator, "agent_finished", answer="a") == []
     goal.cancel()
@@ -185,25 +188,31 @@ def test_a_cancel_that_crosses_the_goals_next_turn_ends_the_held_run_once(transl
     assert feed(translator, "agent_aborted", reason="interrupted")[0]["result"] == {"status": "cancelled"}
 
 
+def test_a_turn_that_begins_after_the_cancelled_run_has_ended_does_not_revive_the_goal(translator, goal):
+    goal.set(SetGoal(text="aim", auto=True))
+    goal.cancel()
+    feed(translator, "agent_finished", answer="")
+    assert [it["type"] for it in feed(translator, "goal_continue", remaining=19)] == ["run_start"]
+
+
 def test_a_restart_does_not_unblock_a_goal(translator, goal):
-    command = goal.set("aim", auto=True)
+    command = SetGoal(text="aim", auto=True)
+    goal.set(command)
     feed(translator, "goal_blocked", reason="r")
     goal.engine_forgot()
     assert goal.restore() is None
     feed(translator, "goal_unblocked")
-    assert [goal.restore(), goal.restore()] == [command, None]
+    assert goal.restore() == command
+    goal.set(command)
+    assert goal.restore() is None
 
 
-def test_a_write_that_the_log_shows_to_be_over_gets_no_old_text(tmp_path):
-    (tmp_path / "a").write_text("on disk")
-    writes = [{"id": it, "name": "write", "arguments": '{"path":"a","content":"new"}'} for it in "12"]
-    items = [("assistant", {"tool_calls": writes}), ("tool_result", {"tool_call_id": "1"})]
-    records = [{"sequence": n, "item": {"kind": k, "payload": p}} for n, (k, p) in enumerate(items, 1)]
-    (tmp_path / "sessions/s").mkdir(parents=True)
-    log_path(tmp_path, "s").write_text("".join(json.dumps(record) + "\n" for record in records))
-    calls = SessionLog(tmp_path, "s", Limits()).read_new()
-    starts = [builtin_tools.start(call, Workspace(tmp_path)) for call in calls]
-    assert [start.diffs[0].old_text for start in starts] == [None, "on disk"]
+@pytest.mark.parametrize(("text", "variant"), [("Hi", "engine_event"), ("", "reasoning_delta")])
+def test_whole_reasoning_is_shown_unless_its_text_came_first(translator, text, variant):
+    for step in (1, 2):
+        feed(translator, "agent_step", step=step)
+        feed(translator, "assistant_delta", content="Earlier." if step == 1 else text)
+    assert [it["type"] for it in feed(translator, "reasoning_message", content="Hm.")] == [variant]
 
 
 def test_the_log_is_followed_through_half_written_lines_and_replacement(tmp_path):

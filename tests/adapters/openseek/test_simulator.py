@@ -3,13 +3,18 @@
 import base64
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 
 import pytest
 
-SIMULATOR = [sys.executable, "-m", "trunkline_openseek.simulator"]
+from tests.support.world import SIMULATOR
+
+# These test no part of the product, and the tests that use the simulator would show a fault in it.
+pytestmark = pytest.mark.full
+
 TERMINAL = ("agent_finished", "agent_aborted", "turn_failed", "max_steps_exhausted", "context_yield")
 PNG = {"type": "image", "media_type": "image/png", "data": base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()}
 HELD = {"text": "holding", "wait_for_file": "release"}
@@ -153,7 +158,7 @@ def calling(*calls, **keys):
 
 
 def tiny(*tools, mode="classic"):
-    return {"command": sys.executable, "args": ["-c", TINY_SERVER, "requests.jsonl", mode, *tools]}
+    return {"command": sys.executable, "args": ["-ISc", TINY_SERVER, "requests.jsonl", mode, *tools]}
 
 
 def names(events):
@@ -173,7 +178,7 @@ def run(*arguments):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
@@ -363,7 +368,7 @@ def test_built_in_tools(start):
     simulator = start("B", {"go": [step]})
     events = simulator.turn("go")
     results = {event["tool_call_id"]: event for event in events if event["event"] == "tool_result"}
-    assert results["call_4"]["content"] == "b\nB\nB\n"
+    assert results["call_4"]["content"].startswith("1 |b\n2 |B\n3 |B\n4 |\n<system>")
     assert results["call_6"]["brief"] == "plan 0/1 · T"
     assert [key for key in results if results[key]["is_error"]] == ["call_8", "call_11"]
     assert "call_10" not in results
@@ -375,15 +380,15 @@ def test_built_in_tools(start):
 
 
 def test_results_are_cut_in_utf16_units(start, tmp_path):
-    (tmp_path / "big").write_text("a" + "😀" * 40_000, encoding="utf-8")
+    (tmp_path / "big").write_text("😀" * 40_000, encoding="utf-8")
     events = start("B", {"go": [calling(call("read", path="big")), {"text": "{result}"}]}).turn("go")
-    assert events[-1]["answer"] == "a" + "😀" * 29_999
+    assert events[-1]["answer"] == "1 |" + "😀" * 29_998
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a command's children are found through /proc")
 def test_a_running_command_is_in_the_log_and_dies_on_cancel(start, tmp_path):
     os.mkfifo(tmp_path / "alive")
-    command = "cat; (echo up; sleep 600; true) > alive; true"
+    command = "(echo up; sleep 600; true) > alive; true"
     simulator = start("A", {"go": [calling(call("shell", cmd=command))]})
     simulator.send(prompt("go"))
     with open(tmp_path / "alive") as alive:
@@ -392,6 +397,107 @@ def test_a_running_command_is_in_the_log_and_dies_on_cancel(start, tmp_path):
         simulator.send(CANCEL)
         assert alive.read() == ""
     assert names(simulator.close()) == ["agent_step", "usage", "agent_aborted"]
+
+
+def test_an_unknown_flag_is_named_first_and_then_buried_in_help():
+    first, *rest = run("--generation=A", "serve", "--approval", "ask").stderr.splitlines()
+    text = "\n".join(rest)
+    assert first == "error: unexpected argument '--approval' found"
+    assert (len(text) > 2500, "API key" in text, "--approval" in text) == (True, True, False)
+
+
+def test_results_are_worded_as_the_running_engine_words_them(start, tmp_path):
+    step = calling(
+        call("write", path="sub/a", content="one"),
+        call("write", path="sub/a", content="new\n"),
+        call("edit", path="sub/a", old_string="", new_string="top\n", start_line=1),
+        call("edit", path="sub/a", old_string="nope", new_string="x", start_line=1),
+        call("multi_edit", edits=[{"file": "sub/a", "old_string": "new", "new_string": "two"}]),
+        call("read", path="sub/a"),
+        call("shell", cmd="echo out; echo err >&2; exit 3"),
+        call("shell", cmd="seq 1 5000"),
+    )
+    *results, cut = values(start("A", {"go": [step]}).turn("go"), "tool_result", "content")
+    assert [text.replace(str(tmp_path), "") for text in results] == [
+        "ok: wrote 1 line (3 chars) to /sub/a",
+        "ok: wrote 2 lines (4 chars) to /sub/a (overwrote existing file)",
+        "ok: inserted line 1 in /sub/a",
+        "error editing /sub/a: old_string not found from line 1",
+        "ok: applied 1 edit(s) across 1 file(s)\n/sub/a: 1 edit(s)",
+        "1 |top\n2 |two\n3 |\n<system>start_line=1 shown_lines=3 total_lines=3 truncated=false</system>",
+        "out\nerr\n<system>exit=3</system>",
+    ]
+    assert "\n2621\n26\n<system>exit=cancelled truncated=true " in cut
+
+
+def test_a_providers_refusal_comes_with_a_source_location(start):
+    simulator = start("A", {"go": [{"http_status": 401, "fail": "bad key"}]})
+    error = simulator.turn("go")[-1]["error"]
+    assert re.fullmatch(r"Failure\(client\.mbt:\S+ FAILED: DeepSeek API error 401: bad key\)", error)
+    assert simulator.items()[-1]["payload"]["message"] == f"agent failed: {error}"
+
+
+def start_taking_stdin(start, command, **arguments):
+    simulator = start(
+        "A", {"go": [calling(call("shell", cmd=f"touch reading; {command}", **arguments), takes_stdin=True)]}
+    )
+    simulator.send(prompt("go"))
+    wait_until((simulator.workspace / "reading").exists)
+    return simulator
+
+
+def test_a_command_takes_a_line_of_stdin(start):
+    simulator = start_taking_stdin(start, 'read x; echo "$x"')
+    simulator.send(CANCEL, prompt("heard"))
+    events = simulator.close()
+    assert values(events, "tool_result", "content") == [json.dumps(CANCEL) + "\n<system>exit=0</system>"]
+    assert values(events, "agent_finished", "answer") == ["", "You said: heard"]
+
+
+def test_a_command_tears_a_line_and_the_engine_ends_after_its_turn(start):
+    simulator = start_taking_stdin(start, "dd bs=1 count=1")
+    simulator.send(CANCEL)
+    assert simulator.process.wait() == 0
+    events = simulator.close()
+    assert values(events, "command_error", "error")[0].startswith("command stream: ")
+    assert "agent_finished" in names(events)
+
+
+def test_a_background_job_takes_stdin_until_it_ends_and_is_then_announced(start, tmp_path):
+    simulator = start_taking_stdin(start, 'read x; echo "$x" > eaten', run_in_background=True)
+    assert values(simulator.until(*TERMINAL), "tool_result", "brief")[0].endswith("→ bg bg-1")
+    simulator.send(prompt("lost"))
+    [notice] = simulator.until("background_notice")
+    assert notice["content"].startswith("background job bg-1 finished (exit=0)")
+    assert read_lines(tmp_path / "eaten") == [prompt("lost")]
+    assert simulator.turn("heard")[-1]["answer"] == "You said: heard"
+
+
+@pytest.mark.parametrize("place", ["prompt", "result", "tool list"])
+def test_a_lone_surrogate_aborts_it(start, place):
+    half = {"type": "text", "text": "\ud83d"}
+    server = tiny("echo")
+    if place == "tool list":
+        server["args"][1] = TINY_SERVER.replace('{"name": name}', '{"name": name, "title": chr(0xD83D)}')
+    simulator = start("A", {"result": [calling(mcp("echo", content=[half]))]}, servers={"t": server})
+    simulator.send(prompt(half["text"] if place == "prompt" else place))
+    simulator.process.stdin.close()
+    assert (simulator.process.wait(), simulator.process.stderr.readline()) == (1, b"abort\n")
+    assert not {"tool_result", *TERMINAL} & set(names(map(json.loads, simulator.process.stdout)))
+
+
+def test_adjacent_explore_calls_run_side_by_side_and_report_in_order(start):
+    step = calling(
+        {**call("explore", query="slow"), "wait_for_file": "release"}, call("explore", query="quick")
+    )
+    simulator = start("A", {"go": [step]})
+    simulator.send(prompt("go"))
+    assert [it["id"] for it in simulator.until("subrun_finished")[2:]] == ["sr-1", "sr-2", "sr-2"]
+    simulator.send(CANCEL)
+    assert values(simulator.until("agent_aborted"), "subrun_finished", "status") == ["cancelled"]
+    assert simulator.items()[-1]["kind"] == "assistant"
+    simulator.release()
+    assert values(simulator.turn("go"), "tool_result", "content") == ["Explored: slow", "Explored: quick"]
 
 
 ESCALATED = {"go": [calling(call("mbtx", source="printf ran", escalated=True))]}
@@ -508,6 +614,13 @@ def test_one_bad_entry_voids_the_mcp_config(start):
     assert names(start(servers=servers).close()) == ["mcp_config_invalid"]
 
 
+def test_an_mcp_call_times_out(start):
+    simulator = start(
+        "B", {"go": [calling(mcp("stall"))]}, own=["--call-limit", "0.05"], servers={"t": tiny("stall")}
+    )
+    assert values(simulator.turn("go"), "tool_result", "content")[0].split(": ")[1] == "timed out"
+
+
 def test_mcp_calls(start, tmp_path):
     blocks = [
         {"type": "text", "text": '{"n": 1}'},
@@ -517,20 +630,17 @@ def test_mcp_calls(start, tmp_path):
     steps = [
         calling(mcp("echo", content=blocks, structuredContent={"n": 1}), mcp("poll")),
         calling(mcp("poll", last="{callId}"), **{"while": "callId"}),
-        calling(mcp("stall"), mcp("die"), mcp("echo")),
+        calling(mcp("die"), mcp("echo")),
     ]
     servers = {"t": tiny("echo", "poll", "stall", "die")}
-    events = start("B", {"go": steps}, own=["--call-limit", "0.5"], servers=servers).turn("go")
-    flattened, *polls, stalled, died, after = values(events, "tool_result", "content")
+    events = start("B", {"go": steps}, servers=servers).turn("go")
+    flattened, *polls, died, after = values(events, "tool_result", "content")
     assert flattened == '{"n": 1}\n[image: image/png]\n[unsupported content: audio]'
     assert polls == ['{"callId":"c1"}', '{"callId":"c2"}', '{"last":"c2"}']
-    assert [text.split(": ")[1] for text in (stalled, died, after)] == [
-        "timed out",
-        *["connection closed"] * 2,
-    ]
+    assert [text.split(": ")[1] for text in (died, after)] == ["connection closed"] * 2
     received = read_lines(tmp_path / "requests.jsonl")
     methods = [message["method"] for message in received if "method" in message]
-    assert methods == ["initialize", "notifications/initialized", "tools/list", *["tools/call"] * 6]
+    assert methods == ["initialize", "notifications/initialized", "tools/list", *["tools/call"] * 5]
     assert (received[1]["result"], received[2]["error"]["code"]) == ({}, -32601)
 
 
@@ -554,6 +664,6 @@ def test_generation_c_connects_on_first_use(start, tmp_path, mode, handshake, fa
     events = simulator.close()
     assert values(events, "mcp_tools_registered", "names") == [["t/poll", "t/stall"]]
     assert values(events, "tool_result", "tool_name")[0] == "mbtx"
-    assert values(events, "tool_result", "content") == ['{"callId":"c1"}', "unknown tool: mcp__t__poll"]
+    assert values(events, "tool_result", "content") == ['{"callId":"c1"}', "error: unknown tool mcp__t__poll"]
     methods = [message["method"] for message in read_lines(record) if "method" in message]
     assert methods == ["server/discover", *handshake, "tools/list", "tools/call", "tools/call", *farewell]

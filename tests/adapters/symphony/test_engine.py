@@ -10,11 +10,11 @@ import pytest
 
 from tests.support.driver import Driver, each, lawful, statuses
 from tests.support.fixtures import OFFLINE_SYMPHONY
-from tests.support.world import BIN, PIXEL, builtin, until
+from tests.support.world import PIXEL, builtin, until
 from trunkline.events import commands as cmd
+from trunkline.events.prompt_text import prefixed
 from trunkline.events.union import SteeringInjected
-from trunkline.sessions.briefing import prefixed
-from trunkline.sessions.engine import EngineError, KeyMissing
+from trunkline.interfaces.engine import EngineError, KeyMissing
 from trunkline.wire.limits import Limits
 from trunkline_symphony.engine import SymphonyEngine
 
@@ -27,6 +27,14 @@ from coding_agent.protocols.stdio.commands import execute
 agent = build_agent(workspace=".", session_id="from-tui", client="tui")
 asyncio.run(agent.run("remember 42"))
 asyncio.run(execute(agent, "/effort low"))
+"""
+TERMINAL_OWNER = """
+import sys
+from coding_agent.addons.persistence.active import register_active
+
+register_active("s1", workspace=".", kind="tui")
+print("owned", flush=True)
+sys.stdin.read()
 """
 
 
@@ -42,6 +50,7 @@ def snapshot(world):
     return {path: path.stat().st_mtime_ns for path in world.root.rglob("*")}
 
 
+@pytest.mark.full
 async def test_a_terminal_session_is_listed_resumed_and_takes_options(world, model):
     model.script = {"remember": [{"text": "Noted."}]}
     maker = await asyncio.create_subprocess_exec(
@@ -74,9 +83,33 @@ async def test_a_terminal_session_is_listed_resumed_and_takes_options(world, mod
     assert not (world.home / ".symphony/sessions/from-tui").exists()
     assert statuses(lawful(await archive(world).history(session.id, world.project))) == ["completed"] * 2
 
-    hookless = ["sh", "-c", f'unset PYTHONPATH; exec {BIN}/symphony "$@"', "sh"]
-    with pytest.raises(EngineError, match="cannot resume a session of its terminal UI"):
-        await Driver(world, SymphonyEngine, hookless, session.id).__aenter__()
+
+@pytest.mark.full
+async def test_a_session_has_one_writer_at_a_time(world, model):
+    async def terminal():
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", TERMINAL_OWNER, env=world.env, stdin=pipe, stdout=pipe, stderr=pipe
+        )
+        return process, await process.stdout.readline() == b"owned\n"
+
+    other, is_owner = await terminal()
+    assert is_owner
+    with pytest.raises(EngineError, match="open in another Symphony"):
+        await Driver(world, SymphonyEngine, ["symphony"]).__aenter__()
+    assert not list(world.home.rglob("transcript.jsonl"))
+    await other.communicate(b"\n")
+
+    # What a killed engine leaves, with a pid that is in use again.
+    stale = {"session_id": "s1", "pid": os.getpid(), "kind": "editor"}
+    (world.home / f".symphony/active/{os.getpid()}.json").write_text(json.dumps(stale))
+    async with Driver(world, SymphonyEngine, ["symphony"]) as driver:
+        assert statuses(await driver.run("hi")) == ["completed"]
+        other, is_owner = await terminal()
+        assert b"owned by another live Symphony" in (await other.communicate(b"\n"))[1]
+    other, is_owner = await terminal()
+    await other.communicate(b"\n")
+    assert is_owner
 
 
 async def test_a_stdio_sessions_history_matches_what_was_live(world, model):
@@ -86,7 +119,7 @@ async def test_a_stdio_sessions_history_matches_what_was_live(world, model):
         "first": [
             {"text": "Writing.", **builtin("write_file", path="a.txt", content="one\n")},
             builtin("patch", path="a.txt", old_str="one", new_str="two"),
-            builtin("bash", command="seq 3000; exit 3"),
+            builtin("bash", command="seq 3000; until [ -e go ]; do sleep 0.02; done; exit 3"),
             builtin("spawn_agent", prompt="measure", label="m", background=False),
             {"text": "Done."},
         ],
@@ -97,9 +130,10 @@ async def test_a_stdio_sessions_history_matches_what_was_live(world, model):
     noted = prefixed("first", [SteeringInjected(source="s", preview="A note.")])
     async with Driver(world, SymphonyEngine, ["symphony"]) as driver:
         driver.begin(cmd.Prompt(text=noted, attachments=[image]))
-        request = await driver.reach("permission_request")
+        await driver.reach("tool_output")
         driver.send(cmd.Steer(text="also"))
-        driver.send(cmd.Answer(request_id=request["requestId"], option_id="allow_once"))
+        await until(lambda: not driver.engine.is_behind)
+        world.release()
         live = await driver.finish()
         assert each(live, "human_input", "text") == ["also"]
         assert each(await driver.run("/compact"), "notice", "code") == ["compacting"]
@@ -125,6 +159,10 @@ async def test_a_stdio_sessions_history_matches_what_was_live(world, model):
     assert statuses(events) == ["completed", "cancelled", "failed"]
     assert each(events, "text_end", "content") == ["Writing.", "Child.", "Done."]
     assert each(events, "human_input", "text") == ["also"]
+    each(live, "tool_start", "diffs")[0][0]["oldTextUnknown"] = (
+        True  # Only the live call saw that it was new.
+    )
+    each(live, "tool_start", "diffs")[1][0].pop("line", None)  # Only the file of that time could tell.
     for variant, keys in {
         "tool_start": "label kind locations diffs",
         "tool_end": "isError structured",

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.editor import NOTICES, Failed, words
-from tests.support.world import ALLOW_ALL, BIN, builtin, editors_server, tool, until
+from tests.support.editor import Failed, words
+from tests.support.world import ALLOW_ALL, BIN, builtin, editors_server, running, tool, until
 
 SYMPHONY = ("--engine", "symphony")
 REPEAT = {"text": "{result}"}
@@ -84,7 +84,7 @@ async def test_the_model_learns_of_every_call_that_an_unfinished_run_made(world,
         thread.cancel()
         assert await answer == "cancelled"
     else:
-        next(process for process in editor.family() if "stdio" in process.cmdline()).kill()
+        running(editor.family(), "stdio")[0].kill()
         with pytest.raises(Failed, match="killed by signal 9"):
             await answer
     for prompt in ("second", "third", "fourth"):
@@ -104,11 +104,14 @@ async def test_the_users_own_set_up_keeps_working_and_gains_no_file_of_ours(worl
     (world.root / "site/sitecustomize.py").write_text("import os; os.environ['SITE'] = str(os.getpid())")
     world.env["PYTHONPATH"] = str(world.root / "site")
     shell = builtin("bash", command='echo "$PYTHONPATH|$TRUNKLINE_SYMPHONY_HOOK|$((SITE - PPID))"')
-    model.script = {"go": [builtin("users_tool"), hub("echo"), shell, REPEAT]}
+    model.script = {"go": [builtin("users_tool"), builtin("users_tool"), hub("echo"), shell, REPEAT]}
     editor = await launch(*SYMPHONY)
-    editor.answer_with = "allow_once"
-    await (await editor.open(editors_server())).prompt("go")
-    assert model.saw("tool") == ["mine", "{}", f"{world.root / 'site'}||0"]
+    answer = (await editor.open(editors_server())).begin("go")
+    for choice in ("allow_always", "allow_once", "allow_once"):
+        editor.answer(await editor.next_ask(), choice)
+    await answer
+    assert editor.asks()[0]["params"]["options"][1]["name"] == "Always allow users_tool in this session"
+    assert model.saw("tool") == ["mine", "mine", "{}", f"{world.root / 'site'}||0"]
     await editor.close()
     assert [path.name for path in (home / "addons").iterdir()] == ["mine"]
     assert [path for path in home.rglob("*") if "trunkline" in str(path.relative_to(home))] == []
@@ -128,19 +131,12 @@ async def test_the_hook_loads_through_other_launchers(world, launch, model, text
     assert await (await editor.open(editors_server())).prompt("go") == '{"n": 1}'
 
 
-async def test_without_the_hook_it_says_so_and_a_swallowed_interrupt_still_ends_the_run(world, launch, model):
-    model.script = {"go": [builtin("bash", command="touch reading; cat")]}
+async def test_without_the_hook_it_is_never_given_a_prompt(world, launch, model):
     hookless = launcher(world, f'#!/bin/sh\nunset PYTHONPATH\nexec {BIN}/symphony "$@"\n')
-    editor = await launch(*SYMPHONY, *hookless, capabilities=NOTICES)
-    editor.answer_with = "allow_once"
-    thread = await editor.open(editors_server())
-    answer = thread.begin("go")
-    await until((world.project / "reading").exists)
-    assert "runs without your MCP tools" in words(thread.notices("no_tools")[0])
-    thread.cancel()
-    assert await asyncio.wait_for(answer, 5) == "cancelled"
-    model.script = {}
-    assert await thread.prompt("again") == "Unscripted."
+    editor = await launch(*SYMPHONY, *hookless)
+    with pytest.raises(Failed, match="its tools would run unasked"):
+        await (await editor.open()).prompt("go")
+    assert model.requests == []
 
 
 async def test_a_start_that_meets_a_half_written_config_is_tried_again(world, launch, model):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.editor import NOTICES, Failed, words
 from tests.support.fixtures import OFFLINE_SYMPHONY
-from tests.support.world import PIXEL, builtin, until
+from tests.support.world import PIXEL, builtin, running, until
 
 SYMPHONY = ("--engine", "symphony")
 # More than a pipe holds. Symphony loses track of a command that is interrupted before it starts to read.
@@ -91,23 +91,24 @@ async def test_tools_show_their_diffs_places_and_real_outcome(world, model, thre
     )  # Every call here has one id, and Symphony repeats the last exit code.
 
 
-async def test_an_approval_is_asked_once_with_its_diff_and_always_covers_one_tool(world, model, thread):
+async def test_an_approval_is_asked_once_with_its_diff_and_covers_no_later_call(world, model, thread):
     (world.project / "a.txt").write_text("old\n")
     shell = builtin("bash", command="echo ran >> log")
     model.script = {"go": [shell, shell, builtin("write_file", path="a.txt", content="new\n"), DONE]}
     answer = thread.begin("go")
     ask = await thread.editor.next_ask()
     assert ask["params"]["toolCall"]["title"] == "echo ran >> log"
-    thread.editor.answer(ask, "allow_always")
+    thread.editor.answer(ask, "allow_once")
+    thread.editor.answer(await thread.editor.next_ask(), "reject")  # The model has used the same id again.
     ask = await thread.editor.next_ask()
     diff = ask["params"]["toolCall"]["content"][0]
     assert (diff["oldText"], diff["newText"]) == ("old\n", "new\n")
     thread.editor.answer(ask, "reject")
     await answer
-    assert len(thread.editor.asks()) == 2
-    assert [(world.project / name).read_text() for name in ("log", "a.txt")] == ["ran\nran\n", "old\n"]
+    assert len(thread.editor.asks()) == 3
+    assert [(world.project / name).read_text() for name in ("log", "a.txt")] == ["ran\n", "old\n"]
     gates = [(end["gate"]["disposition"], end["gate"]["settlement"]) for end in thread.events("tool_end")]
-    assert gates == [("allowed", "user"), ("allowed", "grant"), ("denied", "user")]
+    assert gates == [("allowed", "user"), ("denied", "user"), ("denied", "user")]
 
 
 async def test_questions_are_answered_by_choice_or_declined_in_the_open(model, thread):
@@ -147,10 +148,10 @@ async def test_an_interrupt_closes_text_questions_and_commands(world, model, thr
 
 
 async def test_closing_ends_a_running_shell_command(world, model, thread):
-    model.script = {"go": [builtin("bash", command=f"{ONCE_IT_IS_READ}; sleep 60")]}
+    model.script = {"go": [builtin("bash", command=f"{ONCE_IT_IS_READ}; sleep 600")]}
     thread.editor.answer_with = "allow_once"
     answer = thread.begin("go")
-    await until(lambda: "sleep" in [process.name() for process in thread.editor.family()])
+    await until(lambda: running(thread.editor.family(), "600"))
     await thread.editor.close()
     assert await answer == "cancelled"
 
@@ -173,6 +174,7 @@ async def test_provider_errors_and_retries(model, thread):
     assert "void" in words(thread.notices("text_retracted")[0])
 
 
+@pytest.mark.full
 async def test_a_subagents_text_and_ending_stay_its_own(model, thread):
     model.script = {
         "delegate": [
@@ -181,13 +183,14 @@ async def test_a_subagents_text_and_ending_stay_its_own(model, thread):
         ],
         "measure": [builtin("bash", command="echo 2"), {"text": "Child."}],
     }
+    thread.editor.answer_with = "allow_once"
     assert await thread.prompt("delegate") == "Parent."
     spawn, shell = thread.events("tool_start")
     assert shell["parentToolCallId"] == spawn["toolCallId"] != shell["toolCallId"]
     assert thread.events("tool_output")[0]["toolCallId"] == shell["toolCallId"]
     assert [task["status"] for task in thread.events("task_progress")] == ["running", "completed"]
     assert [card["status"] for card in thread.cards()] == ["completed", "completed"]
-    assert thread.editor.asks() == []  # Symphony does not ask for a subagent's own tools.
+    assert [ask["params"]["toolCall"]["toolCallId"] for ask in thread.editor.asks()] == [shell["toolCallId"]]
 
 
 async def test_the_users_flags_rules_and_limits_hold(world, launch, model):
@@ -209,6 +212,7 @@ async def test_the_users_flags_rules_and_limits_hold(world, launch, model):
     }
 
 
+@pytest.mark.full
 async def test_events_after_done_do_not_disturb_the_next_run(world, launch, model):
     configure(world, learning={"enabled": True, "max_lessons": 200})
     model.script = {"ping": [{"text": "pong"}]}

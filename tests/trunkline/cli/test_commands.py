@@ -20,12 +20,16 @@ def trunkline(world, *arguments, **options):
     return subprocess.Popen([TRUNKLINE, *arguments], env=world.env, cwd=world.project, text=True, **options)
 
 
-def finish(world, process):
-    stdout, stderr = process.communicate()
+def checked(world, status, stdout, stderr):
     assert "Traceback" not in stderr
     for stream in world.streams():
         check_laws(stream)
-    return process.returncode, stdout, stderr
+    return status, stdout, stderr
+
+
+def finish(world, process):
+    stdout, stderr = process.communicate()
+    return checked(world, process.returncode, stdout, stderr)
 
 
 def start_run(world, *arguments, **options):
@@ -33,7 +37,8 @@ def start_run(world, *arguments, **options):
 
 
 def run(world, *arguments):
-    return finish(world, start_run(world, *arguments))
+    done = world.cli("run", "--record", world.records, *arguments)
+    return checked(world, done.returncode, done.stdout, done.stderr)
 
 
 def test_text_goes_to_stdout_and_a_verdict_to_stderr(world):
@@ -56,30 +61,37 @@ def test_json_prints_the_events_and_without_a_terminal_an_ask_is_refused(world):
     assert world.ran() == []
 
 
-@pytest.mark.parametrize(("typed", "ran"), [("1", ["echo"]), ("y", ["echo"]), ("3", []), ("", [])])
-def test_permission_is_asked_on_the_terminal(world, typed, ran):
+def test_permission_is_asked_on_the_terminal(world):
+    answers = ["3", "1", "y", ""]
+    script = {"go": [mcp("files__echo", typed=it) for it in answers]}
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"1\n")  # Typed before the question, so it is no answer.
-    process = start_run(world, *world.simulator(ECHO), *world.config(FILES), "go", stdin=terminal)
-    while "3) Reject" not in (line := process.stderr.readline()):
-        assert line
-    os.write(keyboard, f"{typed}\n".encode())
-    assert (finish(world, process)[0], world.ran()) == (0, ran)
+    process = start_run(world, *world.simulator(script), *world.config(FILES), "go", stdin=terminal)
+    for typed in answers:
+        while "3) Reject" not in (line := process.stderr.readline()):
+            assert line
+        os.write(keyboard, f"{typed}\n".encode())
+    assert finish(world, process)[0] == 0
+    assert [it["arguments"]["typed"] for it in world.server_log("ran")] == ["1", "y"]
     os.close(keyboard)
     os.close(terminal)
 
 
-def test_ctrl_c_cancels_the_run(world):
-    process = start_run(
-        world, *world.simulator({"go": [{"text": "working\n", "wait_for_file": "never"}]}), "go"
+async def test_ctrl_c_cancels_the_run(world):
+    flags = world.simulator({"go": [{"text": "working\n", "wait_for_file": "never"}]})
+    process = await world.spawn(
+        "run", "--record", world.records, *flags, "go", log=(log := world.root / "log")
     )
-    assert process.stdout.readline() == "working\n"
+    process.stdin.close()
+    assert await process.stdout.readline() == b"working\n"
     process.send_signal(signal.SIGINT)
-    assert finish(world, process) == (1, "", "The run was cancelled.\n")
+    ending = checked(world, await process.wait(), await process.stdout.read(), log.read_text())
+    assert ending[:2] == (1, b"") and ending[2].startswith("The run was cancelled.\nSession ")
 
 
 def test_a_reader_that_goes_away_ends_the_run_quietly(world):
-    process = start_run(world, *world.simulator({"go": [{"text": "line\n", "repeat": 200_000}]}), "go")
+    script = {"go": [{"text": "line" * 1000 + "\n", "repeat": 300}]}  # More than any pipe holds.
+    process = start_run(world, *world.simulator(script), "go")
     process.stdout.readline()
     process.stdout.close()
     assert (process.wait(), process.stderr.read()) == (1, "")
@@ -94,7 +106,7 @@ def test_a_missing_key_names_the_cure(world):
     ("arguments", "message"),
     [
         (["--engine-command", "no-such-engine", "hi"], "Install openseek"),
-        (["--engine", "claude", "hi"], "Give --engine one of: acp, events, openseek, symphony"),
+        (["--engine", "nonesuch", "hi"], "Give --engine one of: acp, claude, codex, events"),
         (["--engine-command", "'open", "hi"], "No closing quotation"),
         (["--config", "missing.json", "hi"], "missing.json: No such file"),
         (["--record", "/dev/null/x", "hi"], "Name a folder"),
@@ -110,8 +122,8 @@ def test_a_users_mistake_exits_2_with_its_cure(world, arguments, message):
 
 def test_a_bad_config_stops_the_acp_front_before_it_speaks(world):
     (world.project / "bad.json").write_text("{\n  oops\n}")
-    status, stdout, stderr = finish(world, trunkline(world, "acp", "--config", "bad.json"))
-    assert (status, stdout, "bad.json, line 2" in stderr) == (2, "", True)
+    done = world.cli("acp", "--config", "bad.json")
+    assert (done.returncode, done.stdout, "bad.json, line 2" in done.stderr) == (2, "", True)
 
 
 def test_a_command_that_never_answers_is_given_up_on(world):
@@ -124,15 +136,18 @@ def test_a_command_that_never_answers_is_given_up_on(world):
     assert (status, "not ready within 0.2 s (startup_timeout_sec)" in stderr) == (1, True)
 
 
-def test_the_demo_shows_a_good_call_both_verdicts_and_a_delta(world):
+def test_the_demo_shows_a_good_call_both_verdicts_a_delta_and_a_doubt_being_settled(world):
     status, stdout, _ = finish(world, trunkline(world, "demo"))
     assert status == 0
     for sight in (
-        "simulator",
+        "The engine is a small",
         "ordered tea",
         "delivered: no)",
         "delivered: unknown)",
         "Added: shop__list_charges",
+        "Running it again",
+        "Recorded that the call to shop__charge ran.",
+        "This was not run again",
     ):
         assert sight in stdout
     assert list(world.project.iterdir()) == []

@@ -43,6 +43,8 @@ def broken_programs(world):
         "exits": shell(r"printf 'first\n\033[2Jbad %s\n' $API_KEY >&2; exit 3", env={"API_KEY": SECRET}),
         "chatty": shell("echo Welcome; cat >/dev/null", startup_timeout_sec=1),
         "silent": shell("echo loading >&2; cat >/dev/null", startup_timeout_sec=1),
+        "helpful": shell(r"printf 'error: no -z\nUsage: x\n  --key  The API key\n' >&2; exit 2"),
+        "loud": shell("echo Welcome; echo 'Error: no disk'; exit 1"),
         "unset": {"command": "${NOT_SET}"},
     }
 
@@ -54,10 +56,15 @@ def assert_programs_explained(found):
         "exits": ("exited with status 3", ""),
         "chatty": ("it printed 'Welcome', which is not", "log to stderr"),
         "silent": ("no answer within 1 s", "--timeout"),
+        "helpful": ("exited with status 2", ""),
+        "loud": ("Error: no disk", ""),
         "unset": ("the variable NOT_SET is not set", "Set it"),
     }
     assert_causes(found, causes)
     assert found["exits"]["stderr"] == ["first", r"\x1b[2Jbad [redacted]"]
+    assert found["helpful"]["stderr"] == ["error: no -z"]
+    assert "API key" not in found["helpful"]["detail"]
+    assert "log to stderr" not in found["loud"]["cure"]
     assert found["silent"]["stderr"] == ["loading"]
 
 
@@ -69,9 +76,12 @@ async def test_each_way_in_which_a_server_fails_is_named(world):
                 "good": server(),
                 "refused": {"url": f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"},
                 "locked": {"url": remote.url(token="unknown")},
+                "each": {"url": remote.url(token="unknown"), "oauth": {"per_client": True}},
             }
-            found = findings(world, *world.config({"mcpServers": servers}))
+            clients = {"ci": {"token": "token-of-ci"}}
+            found = findings(world, *world.config({"mcpServers": servers, "clients": clients}))
     assert_programs_explained(found)
+    assert found["each"]["status"] == "ok"
     assert_causes(found, {"refused": ("refused", "is running"), "locked": ("401", "trunkline login")})
     assert (found["good"]["status"], found["good"]["detail"]) == ("ok", "12 tools")
     assert found["good"]["seconds"] > 0

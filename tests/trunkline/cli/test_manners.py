@@ -15,7 +15,7 @@ from click.testing import CliRunner
 from tests.support.world import TRUNKLINE, full, living, until
 from trunkline import __version__
 from trunkline.cli.main import main
-from trunkline.config.load import load_config
+from trunkline.config.live import load_config
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -31,7 +31,7 @@ def commands_under(command, words=()):
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
-            yield from commands_under(command.get_command(context, name), (*words, name))
+            yield from commands_under(command.resolve_command(context, [name])[1], (*words, name))
 
 
 def test_version():
@@ -46,7 +46,7 @@ def test_every_help_has_an_example_of_its_own_command():
 
 @pytest.mark.parametrize(
     ("line", "offered"),
-    [("doc", ["doctor"]), ("setup cl", ["claude-desktop", "claude-code"]), ("setup zed --w", ["--write"])],
+    [("doc", ["doctor"]), ("setup cl", ["claude-desktop", "claude-code"]), ("setup zed --wri", ["--write"])],
 )
 def test_completion_offers_commands_hosts_and_flags(line, offered):
     env = {"COMP_WORDS": f"trunkline {line}", "COMP_CWORD": str(len(line.split()))}

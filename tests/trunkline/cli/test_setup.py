@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jsonyx
 import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
@@ -15,11 +14,12 @@ from hypothesis import strategies as st
 
 from tests.support.world import BIN, TRUNKLINE, server, tool
 from trunkline.cli.main import main
-from trunkline.cli.setup import jsonc, saving
-from trunkline.cli.setup.hosts import HOSTS, find_host
-from trunkline.config.load import load_config
-from trunkline.config.model import ConfigError
-from trunkline.config.syntax import read_document
+from trunkline.cli.setup.editing import jsonc
+from trunkline.cli.setup.editing.files import SettingsFile, write_files
+from trunkline.config.errors import ConfigError
+from trunkline.config.hosts.known import HOSTS, find_host
+from trunkline.config.live import load_config
+from trunkline.config.syntax import parse_json, read_document
 
 SAMPLES = Path(__file__).parents[1] / "config/samples"
 COMMENTED = """// Mine. "mcpServers": {}
@@ -79,7 +79,7 @@ def test_it_prints_what_it_would_write_and_writes_it_once(setup, world, host, fi
     [entry] = read_document(path)[table].values()
     assert (path.read_text(), entry["command"], entry["args"][-1]) == (printed, TRUNKLINE, ending)
     assert "already" in setup(host, "--write").stdout
-    assert (path.read_text(), list(path.parent.iterdir())) == (printed, [path])
+    assert (path.read_text(), {*path.parent.iterdir()} - {world.state}) == (printed, {path})
 
 
 def test_every_path_is_absolute(setup, world, monkeypatch):
@@ -124,7 +124,9 @@ def test_nothing_but_the_entry_changes_in_json(setup, world, before):
     assert read_document(path) == expected
     assert is_only_added_to(before, after)
     assert after.count(b"\r\n") == (after.count(b"\n") if b"\r\n" in before else 0)
-    assert path.with_name("mcp.json.bak").read_bytes() == before
+    assert [it.read_bytes() for it in world.state.glob("setups/cursor/*.bak")] == [before]
+    setup("cursor", "--undo", "--write")
+    assert path.read_bytes() == before
 
 
 def test_the_entry_follows_the_files_layout():
@@ -154,7 +156,7 @@ def test_a_value_is_set_whatever_lies_between_the_tokens(data):
     before = data.draw(st.dictionaries(keys, values))
     text = jsonc.set_value(spell(before), ["a", "b"], {"c": ["d"]})
     kept = before["a"] if isinstance(before.get("a"), dict) else {}
-    assert jsonyx.loads(text, allow=jsonyx.allow.EVERYTHING) == before | {"a": kept | {"b": {"c": ["d"]}}}
+    assert parse_json(text) == before | {"a": kept | {"b": {"c": ["d"]}}}
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ def test_nothing_but_the_entry_changes_in_toml(setup, world, before):
     assert after.count(b"\r\n") == (after.count(b"\n") if b"\r\n" in before else 0)
 
 
-def test_an_update_keeps_the_users_additions_the_link_the_mode_and_each_backup(setup, world):
+def test_an_update_keeps_the_users_additions_the_link_the_mode_and_a_private_backup(setup, world):
     real, link = world.home / "dotfile", world.project / "mcp.json"
     before = (
         '{"mcpServers": {"trunkline": {"command": "old", /* Mine. */ "env": {"KEY": "k"}, "timeout": 5}}}'
@@ -191,8 +193,9 @@ def test_an_update_keeps_the_users_additions_the_link_the_mode_and_each_backup(s
     real.chmod(0o640)
     link.symlink_to(real)
     setup("cursor", "--file", link, "--write")
+    last = real.read_text()
     setup("cursor", "--file", link, "--write", "--max-name-length", "40")
-    entry, backup = entry_in(real, "cursor"), world.project / "mcp.json.bak"
+    entry, [backup] = entry_in(real, "cursor"), world.state.glob("setups/cursor/*.bak")
     assert (entry["command"], entry["args"][-1], entry["env"]["KEY"], entry["timeout"]) == (
         TRUNKLINE,
         "40",
@@ -200,8 +203,11 @@ def test_an_update_keeps_the_users_additions_the_link_the_mode_and_each_backup(s
         5,
     )
     assert "/* Mine. */" in real.read_text()
-    assert (link.readlink(), backup.read_text()) == (real, before)
-    assert {it.stat().st_mode & 0o777 for it in (real, backup, world.project / "mcp.json.bak1")} == {0o640}
+    assert (link.readlink(), backup.read_text()) == (real, last)
+    assert {it.stat().st_mode & 0o777 for it in backup.parent.iterdir()} == {0o600}
+    assert os.listdir(world.project) == ["mcp.json"]
+    setup("cursor", "--undo", "--write")
+    assert (link.readlink(), real.read_text(), real.stat().st_mode & 0o777) == (real, before, 0o640)
 
 
 @pytest.mark.parametrize(
@@ -224,11 +230,12 @@ def test_a_mistake_is_named_and_the_file_is_untouched(setup, world, arguments, t
     assert (path.read_text(), os.listdir(world.project)) == (text, ["mcp.json"])
 
 
-def test_what_the_host_saves_meanwhile_is_not_overwritten(world):
+def test_what_the_host_saves_meanwhile_is_not_overwritten(setup, world):
     path = world.project / "mcp.json"
-    path.write_bytes(b"old")
+    (file := SettingsFile(path)).merge(["a"], {"b": 1})
+    path.write_bytes(b"theirs")
     with pytest.raises(ConfigError, match="changed by another program"):
-        saving.replace_file(path, b"old", b"ours", lambda draft: path.write_bytes(b"theirs"))
+        next(write_files(find_host("cursor"), [file]))
     assert path.read_bytes() == b"theirs"
 
 
@@ -260,3 +267,42 @@ def test_the_entry_runs_with_no_environment_and_its_names_fit_the_host(setup, wo
             os.write(gateway.stdin.fileno(), json.dumps(request).encode() + b"\n")
             answer = json.loads(gateway.stdout.readline())
     assert [len(it["name"]) for it in answer["result"]["tools"]] == [50]
+
+
+@pytest.mark.parametrize("host", [it.name for it in HOSTS])
+def test_a_second_run_keeps_every_flag(setup, world, host):
+    flags = ("--engine", "symphony", "--engine-command", "symphony --model m", "--max-name-length", "60")
+    setup(host, *flags, *world.config({"max_name_length": 30}), "--write")
+    for again in ((), flags[:2]):
+        assert "already" in setup(host, *again, "--write").stdout
+        assert setup(host, *again).stdout == find_host(host).default_file().read_text()
+
+
+def test_a_typed_flag_replaces_only_its_own_kind(setup, world):
+    config = world.write_json("mine.json", {"clients": {"ci": {"token": "${ONLY_IN_THE_ENTRY}"}}})
+    own = ["--log-level=info", "--trace", "/t"]
+    earlier = {
+        "command": "uvx",
+        "args": ["trunkline", "acp", *own, "--engine=symphony", "--engine-command", "/moved/symphony -x"],
+        "env": {"ONLY_IN_THE_ENTRY": "a-long-token", "PATH": str(world.project)},
+        "default_mode": "ask",
+    }
+    earlier["args"] += [f"--config={config}", "--config", "${workspaceFolder}/a.json"]
+    path = Path(world.write_json("zed.json", {"agent_servers": {"Trunkline": earlier}}))
+
+    def again(*flags):
+        said = setup("zed", "--file", path, "--write", *flags).stderr
+        entry = entry_in(path, "zed")
+        assert (entry["args"][-3:], entry["default_mode"]) == (own, "ask")
+        assert entry["env"]["ONLY_IN_THE_ENTRY"] == "a-long-token"
+        assert entry["env"]["PATH"].endswith(f":{world.project}")
+        return entry["args"][1:-3], said
+
+    configs = ["--config", config, "--config", "${workspaceFolder}/a.json"]
+    assert again()[0] == ["--engine", "symphony", "--engine-command", f"{BIN}/symphony -x", *configs]
+    python = ["--engine", "symphony", "--engine-command", f"{BIN}/python"]
+    assert again("--engine-command", "python")[0] == [*python, *configs]
+    flags, said = again(*configs[:2])
+    assert (flags, "had --config ${workspaceFolder}/a.json" in said) == ([*python, *configs[:2]], True)
+    assert f"{BIN}/python" not in again("--engine", "openseek", "--name", "Trunkline")[0]
+    assert "ONLY_IN_THE_ENTRY" not in os.environ

@@ -47,6 +47,9 @@ def test_a_session_is_continued_shown_exported_and_deleted_and_its_calls_are_fou
     assert "\n+one\n" in document
     assert "**may have run (connection_closed)**" in document
     assert "\x1b" not in shown + document
+    assert world.cli("settle", died["callId"], "--ran").returncode == 0
+    assert "ran, as the user found" in world.cli("sessions", "export", session_id).stdout
+    assert "found: ran" in world.cli("calls", died["callId"]).stdout
     events = world.cli("sessions", "export", session_id, "--format", "events").stdout
     check_laws(map(json.loads, events.splitlines()))
 
@@ -81,7 +84,7 @@ async def test_always_outlasts_the_gateway_until_it_is_revoked_or_the_tool_chang
 
 def test_an_ambiguous_id_and_a_spoilt_file_of_keys_are_named(world, store):
     for name in ("ab1", "ab2"):
-        store.shelf.create(Heading(name, "openseek", str(world.project), "title"), []).close()
+        store.sessions.create(Heading(name, "openseek", str(world.project), "title"), []).close()
     assert "More than one session" in world.cli("sessions", "delete", "ab").stderr
     (world.state / "keys.env").write_bytes(b"DEEPSEEK=\xff\xfe\n")
     assert "keys.env is not UTF-8" in world.cli("run", *world.simulator({}), "hi").stderr

@@ -1,11 +1,10 @@
 """`trunkline tools`, and `trunkline login`'s own mistakes."""
 
 import json
-import subprocess
 
 import pytest
 
-from tests.support.world import TRUNKLINE, server, tool
+from tests.support.world import server, tool
 
 
 @pytest.fixture
@@ -16,9 +15,7 @@ def trunkline(world):
     config = world.config({"mcpServers": servers, "rules": [{"tool": "*peek", "action": "ask"}]})
 
     def run(*arguments):
-        options = {"env": world.env, "cwd": world.project, "stdin": subprocess.DEVNULL}
-        done = subprocess.run([TRUNKLINE, *arguments, *config], capture_output=True, text=True, **options)
-        assert "Traceback" not in done.stderr
+        done = world.cli(*arguments, *config)
         return done.returncode, done.stdout, done.stderr
 
     return run

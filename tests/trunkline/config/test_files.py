@@ -4,8 +4,12 @@ import json
 
 import pytest
 
+from trunkline.cli.setup.editing.files import SettingsFile, write_files
 from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
+from trunkline.config.hosts.known import CURSOR
+from trunkline.config.model import Retention
+from trunkline.config.syntax import parse_json
 
 JSONC = (
     '{\r\n // a comment\r\n "mcpServers": {"a": {"command": "é//x", /* why */ "env": {"PORT": 80},},},\r\n}'
@@ -47,6 +51,15 @@ def test_the_users_file_comes_first_later_files_win_and_the_working_directory_is
     [
         (b'{\n  "a": 1\n  "b": 2\n}', "json", r"0\.json, line 2, column \d+: Missing comma"),
         (b'{"a": "C:\\Program"}', "json", "line 1.*backslash"),
+        (
+            '{/* é\n*/ "a": [1,], // x\n/* é */ "b": no}'.encode(),
+            "json",
+            "line 3, column 14: Expecting value",
+        ),
+        (b'{"a": [,]}', "json", "line 1, column 8"),
+        (b'{"a": 1,\n /* never closed }', "json", "line 2, column 2"),
+        (b'{"a": "one\ntwo"}', "json", "line 1, column 11: Line break"),
+        (b'{"a": NaN}', "json", "NaN is not a JSON value"),
         (b"a = \nb = 1", "toml", r"0\.toml: .*line 1"),
         (b'{"a": "\xe9"}', "json", "line 1: not valid utf-8"),
         (b"a = 1\n# \xe9", "toml", "line 2.*Save the file as UTF-8"),
@@ -94,3 +107,40 @@ def test_an_editors_server_keeps_the_configured_settings_and_cannot_revive_a_bro
     servers = with_editors(config.servers, {name: ServerConfig(command="editor") for name in "ab"})
     assert servers["a"] == ServerConfig(command="editor", enabled_tools=["x"])
     assert isinstance(servers["b"], BrokenServer)
+
+
+@pytest.mark.parametrize("ending", ["}", ", /* , */ // }\r} // The end."], ids=["plain", "commented"])
+def test_json_keeps_every_value(ending):
+    values = {"half": "\ud83d x", "big": 2**80 + 1, "text": '/* a */ // b ",] ,} \\', "empty": ""}
+    assert parse_json(json.dumps(values)[:-1] + ending) == values
+
+
+SHORT = {"max_age_days": 1, "max_bytes": 2**20}
+
+
+def test_a_projects_file_cannot_make_the_store_keep_less(load, caplog):
+    assert load({"retention": SHORT | {"key_hours": 1}}).retention == Retention(key_hours=1)
+    assert [it.split()[1] for it in caplog.messages] == ["retention.max_age_days", "retention.max_bytes"]
+
+
+def test_the_users_file_can_and_any_file_can_keep_more(world, load, caplog):
+    (world.home / "config.json").write_text(json.dumps({"retention": SHORT}))
+    assert load().retention == Retention(**SHORT)
+    assert load({"retention": {"max_age_days": 7}}).retention == Retention(7, 2**20)
+    assert caplog.messages == []
+
+
+def test_only_the_file_that_names_a_shared_store_shortens_its_retention(load):
+    team = {"store": "postgresql://db/x", "retention": {"max_age_days": 7}}
+    assert load(team, {"retention": SHORT}).retention == Retention(shared_age_days=7)
+    assert load(team, {"retention": {"max_age_days": 365}}).retention == Retention(365)
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "bom"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_setup_writes_a_file_back_as_it_was_encoded(tmp_path, monkeypatch, mark, encoding):
+    monkeypatch.setenv("TRUNKLINE_HOME", str(tmp_path / "state"))
+    (path := tmp_path / "mcp.json").write_bytes(f'{mark}{{"a": "é"}}'.encode(encoding))
+    (file := SettingsFile(path)).merge(["b"], {"c": "ü"})
+    assert [*write_files(CURSOR, [file])]
+    assert path.read_bytes() == f'{mark}{{"a": "é", "b": {{"c": "ü"}}}}'.encode(encoding)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
-from trunkline.config.load import load_config
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
+from trunkline.config.live import load_config
 
 SAMPLES = Path(__file__).parent / "samples"
 URL = "https://example.com/mcp"
@@ -49,7 +49,11 @@ def expected_servers(app, home):
                 "type": "http",
                 "url": URL,
                 "headers": {"Authorization": "Bearer t0ken"},
-                "oauth": {"client_id": "app", "scopes": ["read", "write"]},
+                "oauth": {
+                    "client_id": "app",
+                    "scopes": ["read", "write"],
+                    "redirect_uri": "http://localhost:8080/callback",
+                },
             },
         },
         "cursor.json": {
@@ -109,6 +113,9 @@ def test_a_hosts_file_is_read_without_a_warning(world, load_at, caplog, sample, 
         place, (SAMPLES / sample).read_text("utf-8").replace("\n", "\r\n").encode(encoding)
     ).servers
     expected = expected_servers((world.root / "app").resolve(), world.home)[sample]
+    for entry in expected.values():
+        if "command" in entry and place != "claude_desktop_config.json":
+            entry.setdefault("cwd", str((world.root / "app").resolve()))
     assert servers == {name: ServerConfig(**entry) for name, entry in expected.items()}
     assert not caplog.messages
 
@@ -177,6 +184,16 @@ def test_a_key_of_another_form_is_the_hosts_in_its_file_and_fatal_in_ours(load_a
 def test_a_bad_rule_of_ours_is_fatal_in_a_hosts_file(load, rules):
     with pytest.raises(ConfigError, match="rules"):
         load({"context_servers": {}, "rules": rules})
+
+
+@pytest.mark.parametrize(("name", "kept"), [(".mcp.json", 2), ("trunkline.json", 3)])
+def test_a_hosts_project_file_can_only_restrict_an_engines_own_tools(load_at, name, kept):
+    rules = [
+        {"tool": "a", "action": "allow"},
+        {"edit": "a", "action": "ask"},
+        {"command": "*", "action": "allow"},
+    ]
+    assert len(load_at(name, {"mcpServers": {}, "rules": rules}).rules_by_file[0]) == kept
 
 
 def test_a_good_rule_holds_beside_a_key_of_the_hosts(load):

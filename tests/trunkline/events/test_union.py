@@ -10,6 +10,8 @@ from trunkline.events.union import VARIANTS, parse_event
 
 CALL = {"toolCallId": "c", "toolName": "t"}
 DELTA = {"source": "s", "fromDigest": "a", "toDigest": "b", "added": ["t"], "removed": [], "changed": []}
+FAILURE = {"kind": "timeout", "delivered": "unknown", "safeToRetry": False}
+FAILURE |= {"server": "s", "tool": "t", "callId": "c", "detail": "d"}
 MANIFEST = {
     "schemaVersion": 1,
     "leg": {"kind": "root"},
@@ -30,6 +32,7 @@ SAMPLES = {
     "reasoning_delta": {"delta": "a"},
     "text_end": {"content": "a"},
     "tool_start": {**CALL, "args": {"kept": None}, "kind": "edit", "locations": [{"path": "/a", "line": 1}]},
+    "tool_update": {"toolCallId": "c", "label": "l", "args": {"a": 1}, "acp": {"title": "l"}},
     "tool_progress": {**CALL, "elapsedTimeSeconds": 1, "output": "a", "totalLines": 1, "totalBytes": 1},
     "tool_end": {**CALL, "isError": True, "errorCode": "gate.parked", "gatedCallId": "g", "totalChars": 9},
     "turn_end": {"usage": {"inputTokens": 1, "totalInputTokens": 1, "outputTokens": 1, "costMicroUsd": 2}},
@@ -46,6 +49,7 @@ SAMPLES = {
     "workspace_changed": {"cwd": "/a"},
     "wiring_manifest": {"manifest": MANIFEST},
     "tool_roster_delta": {"delta": DELTA},
+    "tool_finding": {**CALL, "failure": FAILURE, "ran": False, "by": "user"},
     "tool_disclosure": {"policy": "always", "deferred": ["a"], "activated": []},
     "done": {"runId": "r", "result": {"status": "failed", "error": {"code": "c", "message": "m"}}},
     "run_start": {"cause": "goal"},

@@ -5,15 +5,15 @@ import json
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trunkline.config.model import Retention
-from trunkline.hub import outcome
 from trunkline.hub.context.own_tools import Misuse, Read
 from trunkline.hub.context.results import RESULT_KEY, Results
+from trunkline.interfaces import outcome
+from trunkline.redaction import Redactor
 from trunkline.store.ledger import Entry, died
-from trunkline.store.redaction import Redactor
 from trunkline.store.store import Store
 
 ANY = st.text(st.characters(exclude_categories=()), min_size=1, max_size=40)
@@ -21,7 +21,7 @@ LONG = st.builds(lambda pieces, times: "".join(pieces) * times, st.lists(ANY, ma
 LIMITS = st.integers(1, 900)
 
 
-class Shelf(dict):
+class SessionStore(dict):
     def put(self, owner, ref, parts):
         self[owner, ref] = parts
 
@@ -53,8 +53,8 @@ def read_all(results, first, limit, **more):
 
 @given(LONG, LIMITS)
 def test_the_pieces_are_the_original(text, limit):
-    results, whole = Results(Shelf(), "me"), outcome.text_result(text, is_error=True)
-    cut = results.bound(whole, limit, None)
+    results, whole = Results(SessionStore(), "me"), outcome.text_result(text, is_error=True)
+    cut = results.truncate(whole, limit, None)
     if len(text) <= limit:
         assert cut is whole
     else:
@@ -67,8 +67,8 @@ def test_the_structured_copy_is_bounded_and_kept_and_other_blocks_stay(blocks, d
     image = {"type": "image", "data": "A" * 2000, "mimeType": "image/png"}
     content = [{"type": "text", "text": it} for it in blocks]
     whole = {"content": [*content, image], "structuredContent": {"data": data}, "_meta": {"theirs": 1}}
-    results = Results(Shelf(), "me")
-    cut = results.bound(whole, limit, None)
+    results = Results(SessionStore(), "me")
+    cut = results.truncate(whole, limit, None)
     kept = (
         json.dumps(cut["structuredContent"], ensure_ascii=False, separators=",:")
         if "structuredContent" in cut
@@ -82,10 +82,11 @@ def test_the_structured_copy_is_bounded_and_kept_and_other_blocks_stay(blocks, d
         assert json.loads(texts(rest)[0]) == {"data": data}
 
 
+@example("x" * 200, 311)  # The long note would fit half the limit, but not beside the verdict.
 @given(LONG, LIMITS)
 def test_a_verdict_is_never_cut(detail, limit):
     failure = died(Entry("c", None, "t", "s", "t", None)).failure.model_copy(update={"detail": detail})
-    cut = Results(Shelf(), "me").bound(outcome.failed(failure).result, limit, failure)
+    cut = Results(SessionStore(), "me").truncate(outcome.failed(failure).result, limit, failure)
     assert texts(cut)[0].startswith(failure.verdict())
     assert cut["_meta"]["trunkline/failure"]["delivered"] == "unknown"
     assert len("\n".join(texts(cut))) <= max(limit, len(failure.verdict()) + 80)
@@ -94,8 +95,8 @@ def test_a_verdict_is_never_cut(detail, limit):
 @given(st.lists(st.integers(0, 700), max_size=25), st.integers(150, 3000), st.integers(1, 8))
 def test_a_query_reaches_every_match_within_the_limits(gaps, limit, most):
     text = "İ" * 3001 + "".join(f"{'·' * gap}NEEDLE{number:02}" for number, gap in enumerate(gaps))
-    results = Results(Shelf(), "me")
-    ref = results.bound(outcome.text_result(text, is_error=False), limit, None)["_meta"][RESULT_KEY]["ref"]
+    results = Results(SessionStore(), "me")
+    ref = results.truncate(outcome.text_result(text, is_error=False), limit, None)["_meta"][RESULT_KEY]["ref"]
     seen, offset = set(), 0
     while offset is not None:
         (found,) = texts(read(results, Read(ref=ref, query="needle", offset=offset), limit, most))
@@ -116,7 +117,7 @@ def test_a_reference_is_its_owners_outlasts_the_process_with_secrets_masked_and_
     text = "\ud800" * 500 + " a-long-secret-value hunter2 end"
     mine = Results(store.results, "me")
     asked = Read(
-        ref=mine.bound(outcome.text_result(text, is_error=False), 300, None)["_meta"][RESULT_KEY]["ref"]
+        ref=mine.truncate(outcome.text_result(text, is_error=False), 300, None)["_meta"][RESULT_KEY]["ref"]
     )
     assert texts(read(mine, asked, None, 8)) == [text]
     assert b"secret" not in world.stored_bytes()

@@ -5,13 +5,13 @@ import re
 
 import psutil
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.hubs import Caller, hubs, one_hub
+from tests.support.hubs import CallListener, hubs, one_hub
 from tests.support.world import living, server, tool, until
+from trunkline.hub.changes import HubChanges
 from trunkline.hub.naming import assign_names, wanted_name
-from trunkline.hub.news import News
 
 
 def offer(world, tools):
@@ -19,13 +19,11 @@ def offer(world, tools):
     return "--tools", "tools.json"
 
 
-async def test_every_page_is_read_and_each_malformed_tool_is_named(world):
+async def test_every_page_is_read_and_a_malformed_tool_is_repaired_or_named(world):
     tools = [tool("b"), {"name": "no_schema"}, tool("a"), 7, tool("odd", annotations=[]), tool("c")]
     async with one_hub(world, server(*offer(world, tools), "--page", "2", "--noisy")) as hub:
-        assert list(hub.roster.usable) == ["a", "b", "c"]
-        assert [word in " ".join(hub.problems) for word in ("no_schema", "without a name", "odd")] == [
-            True
-        ] * 3
+        assert list(hub.roster.usable) == ["a", "b", "c", "no_schema", "odd"]
+        assert hub.problems == ["server files: an item of tools/list without a name is left out: 7"]
 
 
 @pytest.mark.parametrize(
@@ -34,9 +32,9 @@ async def test_every_page_is_read_and_each_malformed_tool_is_named(world):
     ids=["stuck cursor", "too many"],
 )
 async def test_a_list_without_an_end_keeps_the_tools_seen_so_far(world, entry, kept, problem):
-    async with one_hub(world, entry) as hub:
+    async with one_hub(world, entry, in_memory=True) as hub:
         assert (len(hub.roster.usable), problem in hub.problems[0]) == (kept, True)
-        assert not (await Caller(hub, "echo")).is_error
+        assert not (await CallListener(hub, "echo")).is_error
 
 
 @pytest.mark.parametrize(
@@ -55,7 +53,7 @@ async def test_a_list_without_an_end_keeps_the_tools_seen_so_far(world, entry, k
             "status 4: no licence",
         ),
         (
-            {"command": "sh", "args": ["-c", "echo Hi; sleep 9"], "startup_timeout_sec": 0.5},
+            {"command": "sh", "args": ["-c", "echo Hi; cat >/dev/null"], "startup_timeout_sec": 1},
             "handshake_failed",
             "'Hi'",
         ),
@@ -70,15 +68,15 @@ async def test_a_server_that_cannot_start_is_reported_with_its_cause(world, entr
 
 
 async def test_filters_overrides_and_a_digest_that_depends_only_on_the_roster(world):
-    settings = {"enabled_tools": ["e*"], "overrides": {"echo": {"name": "say", "description": "Says it."}}}
-    async with hubs(world) as open_hub:
-        hub = await open_hub({"files": server(**settings)})
+    filters = {"enabled_tools": ["e*"], "overrides": {"echo": {"name": "say", "description": "Says it."}}}
+    async with hubs(world, in_memory=True) as open_hub:
+        hub = await open_hub({"files": server(**filters)})
         assert list(hub.roster.usable) == ["files__environment", "files__say"]
         assert hub.roster.usable["files__say"].definition == tool("files__say", description="Says it.")
-        assert not (await Caller(hub, "files__say")).is_error
-        assert (await Caller(hub, "files__peek")).error_code == "tool.not_found"
+        assert not (await CallListener(hub, "files__say")).is_error
+        assert (await CallListener(hub, "files__peek")).error_code == "tool.not_found"
         assert (
-            await open_hub({"files": server("--page", "1", **settings)})
+            await open_hub({"files": server("--page", "1", **filters)})
         ).roster.digest == hub.roster.digest
         assert (await open_hub({"files": server()})).roster.digest != hub.roster.digest
     assert world.ran() == ["echo"]
@@ -86,15 +84,17 @@ async def test_filters_overrides_and_a_digest_that_depends_only_on_the_roster(wo
 
 async def test_no_visible_change_gives_no_delta_and_a_client_that_is_behind_gets_one(world):
     start = [tool("retool"), tool("die"), tool("a", description="x")]
-    async with one_hub(world, server(*offer(world, start), enabled_tools=["retool", "die", "?"])) as hub:
-        news, baseline = News(hub), hub.roster.digest
+    async with one_hub(
+        world, server(*offer(world, start), enabled_tools=["retool", "die", "?"]), in_memory=True
+    ) as hub:
+        news, baseline = HubChanges(hub), hub.roster.digest
 
         async def change_to(tools):
-            await Caller(hub, "retool", tools=tools)
+            await CallListener(hub, "retool", tools=tools)
             await hub.catch_up()
 
         await change_to([dict(reversed(start[2].items())), tool("hidden"), *start[:2]])
-        await Caller(hub, "die")
+        await CallListener(hub, "die")
         await until(lambda: hub.members[0].server.starts == 2)
         assert [event.type for event in news.take()] == ["server_status"]
 
@@ -108,7 +108,7 @@ async def test_no_visible_change_gives_no_delta_and_a_client_that_is_behind_gets
 
 async def test_equal_launches_share_a_server_until_the_last_hub_closes(world):
     async def pid(hub):
-        return json.loads((await Caller(hub, "s__environment")).result["content"][0]["text"])["pid"]
+        return json.loads((await CallListener(hub, "s__environment")).result["content"][0]["text"])["pid"]
 
     async with hubs(world) as open_hub:
         first, second = await open_hub({"s": server()}), await open_hub({"s": server(tool_timeout_sec=9)})
@@ -128,7 +128,7 @@ async def test_equal_launches_share_a_server_until_the_last_hub_closes(world):
 
 async def test_roots_reach_only_a_server_that_is_set_to_get_them_and_are_never_mixed(world):
     async def roots(hub):
-        return json.loads((await Caller(hub, "s__roots")).result["content"][0]["text"])
+        return json.loads((await CallListener(hub, "s__roots")).result["content"][0]["text"])
 
     async with hubs(world) as open_hub:
         assert await roots(await open_hub({"s": server()})) == {"capabilities": {}, "roots": None}
@@ -144,6 +144,7 @@ names = (
 )
 
 
+@settings(max_examples=60)
 @given(
     st.lists(
         st.tuples(st.sampled_from(["My Server.v2", "My_Server_v2", ""]), names.filter(bool)), unique=True

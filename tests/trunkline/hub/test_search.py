@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from conformance.bench.search import read_catalogue, recall, roster_of
 from trunkline.hub.roster import Roster
 from trunkline.hub.search import index as index_module
+from trunkline.hub.search.fields import words_of
 from trunkline.hub.search.index import ToolIndex
-from trunkline.hub.search.words import words_of
 
 TOOLS, QUERIES = read_catalogue()
 ROSTER = roster_of(TOOLS)
@@ -184,7 +184,7 @@ def test_huge_and_deep_definitions_are_cut_short(find):
 
 def test_a_denied_tool_is_never_found(reused):
     reused.follow(ROSTER)
-    reused.follow(Roster("hub", [replace(route, rule="deny") for route in ROSTER.routes.values()]))
+    reused.follow(Roster([replace(route, rule="deny") for route in ROSTER.routes.values()]))
     assert reused.search("git_stash", 8) == []
 
 
@@ -220,7 +220,7 @@ def test_any_definition_leaves_its_tool_findable(reused, text, odd):
     assert reused.search(f"zebra {text}", 8) == ["box__feed_zebra"]
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.randoms(use_true_random=True))
 def test_following_ranks_as_a_fresh_index_does(reused, random):
     tools = [

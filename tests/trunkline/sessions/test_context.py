@@ -37,7 +37,7 @@ def run_events(world, *arguments):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("engine", ["openseek", "symphony", full("chain")])
+@pytest.mark.parametrize("engine", ["openseek", full("symphony"), full("chain")])
 async def test_the_300th_tool_is_found_and_called_under_its_own_name(world, launch, model, engine):
     calls = [
         ("search_tools", {"query": "what will the weather be"}),
@@ -60,7 +60,7 @@ async def test_the_300th_tool_is_found_and_called_under_its_own_name(world, laun
     assert json.loads(found)["cards"][0]["tool"] == "files__t0299"
     assert '"required":["n"]' in wrong
     cards = [(it["title"], it["status"]) for it in thread.cards()]
-    assert cards == [("search_tools", "completed"), ("files__t0299", "failed"), ("files__t0299", "completed")]
+    assert cards == [("search_tools", "completed"), ("files__t0299", "failed"), ("files: t0299", "completed")]
     assert (len(editor.asks()), world.ran(), len(world.listed("calls"))) == (1, ["t0299"], 1)
     if engine != "chain":
         first, last = thread.events("tool_disclosure")

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
+from trunkline.events.ids import UniqueIds
 from trunkline.events.laws import check_laws
 from trunkline.events.parts import ALLOW_ONCE
-from trunkline.sessions.ids import UniqueIds
-from trunkline.sessions.run import Run
+from trunkline.sessions.laws.run import Run
 
 ENGINE = parts.EngineInfo(kind="e", capabilities=[])
 MANIFEST = parts.Manifest(leg=parts.Leg(kind="root"), engine=ENGINE, source="s", digest="d", tools=[], mcp=[])

@@ -16,7 +16,12 @@ import pytest
 from tests.support.editor import NOTICES, Failed, words
 from tests.support.mcp_clients import LEGACY
 from tests.support.world import ALLOW_ALL, TRUNKLINE, full, mcp, server, until
+from trunkline.config.model import Retention
+from trunkline.store.grants import Grant
+from trunkline.store.journal import Heading
 from trunkline.store.ledger import Query
+from trunkline.store.sqlite.database import Database
+from trunkline.store.store import Store
 
 FILES = {"files": server()}
 
@@ -73,6 +78,7 @@ async def test_a_spoilt_store_is_named_on_every_path_and_never_replaced(
     assert (world.ran(), database.read_bytes()) == ([], before)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("prepare", "cause"),
     [
@@ -115,7 +121,7 @@ async def test_a_session_goes_on_while_writes_fail_and_is_saved_whole_once_they_
         await editor.load(thread.id)
 
     gateway.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    await until(lambda: list(store.shelf.events(thread.id))[-1].type == "done")
+    await until(lambda: list(store.sessions.events(thread.id))[-1].type == "done")
     await until(lambda: next(store.ledger.calls(Query())).ending)
     await editor.kill()
     assert (await (await launch(*flags)).load(thread.id)).cards() == cards
@@ -136,19 +142,63 @@ async def test_a_running_gateway_notices_a_store_that_was_removed_or_upgraded(wo
     other = await (await serve("stdio", FILES)).connect(LEGACY)
     assert "trunkline/replay" in (await other.call("files__echo", key))["_meta"]
     assert await thread.prompt("hi") == "You said: hi"
-    assert "moved or removed" in words(thread.notices("store_unavailable")[0])
+    assert thread.notices("store_unavailable") == []
+    assert [it["sessionId"] for it in world.listed("sessions")] == [thread.id]
 
     run_sql(world.state / "store/trunkline.db", "PRAGMA user_version = 99")
     assert "from a newer Trunkline" in failure_of(await client.call("files__echo"))
     assert world.ran() == ["hold", "echo"]
 
 
-def test_many_gateways_set_up_one_private_store_at_once(world):
-    command = [TRUNKLINE, "tools", "call", "files__echo", *world.config({"mcpServers": FILES})]
-    options = {"env": world.env, "cwd": world.project, "stdout": subprocess.DEVNULL, "umask": 0}
-    gateways = [subprocess.Popen(command, **options) for _ in range(5)]
-    assert [gateway.wait() for gateway in gateways] == [0] * 5
+async def test_a_file_that_is_removed_while_another_gateway_idles_is_made_anew(world, serve):
+    key = {"trunkline/idempotencyKey": "k"}
+    idle, busy = [await (await serve("stdio", FILES)).connect(LEGACY) for _ in range(2)]
+    for client in (idle, busy):
+        await client.call("files__echo")
+    # An answer leaves before its call's end is stored.
+    await until(lambda: [it["status"] for it in world.listed("calls")] == ["ok", "ok"])
+    (world.state / "store/trunkline.db").unlink()
+    assert not (await busy.call("files__echo", key)).get("isError")
+    assert "trunkline/replay" in (await idle.call("files__echo", key))["_meta"]
+    assert [it["status"] for it in world.listed("calls")] == ["ok"]
+
+
+def test_the_store_asks_for_a_sync_that_reaches_the_drive(tmp_path):
+    with contextlib.closing(Database(tmp_path)) as database:
+        assert database.read("PRAGMA fullfsync") == [(1,)]
+
+
+def others_may_use(folder):
+    return [path for path in [folder, *folder.rglob("*")] if stat.S_IMODE(path.stat().st_mode) & 0o077]
+
+
+async def test_many_gateways_set_up_one_private_store_at_once(world):
+    command = ["tools", "call", "files__echo", *world.config({"mcpServers": FILES})]
+    gateways = [await world.spawn(*command) for _ in range(5)]
+    assert [await gateway.wait() for gateway in gateways] == [0] * 5
+    for gateway in gateways:
+        gateway.stdin.close()
     assert len(world.listed("calls")) == 5
-    folder = world.state / "store"
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.rglob("*")]} == {0}
-    assert os.listdir(folder / "locks") == []
+    assert others_may_use(world.state / "store") == []
+    assert os.listdir(world.state / "store/locks") == []
+
+
+def test_the_store_is_private_whatever_the_umask(world, store):
+    usual = os.umask(0)
+    try:
+        journal = store.sessions.create(Heading("s", "e", "/"), [])
+    finally:
+        os.umask(usual)
+    assert others_may_use(world.state / "store") == []
+    journal.close()
+
+
+def test_grants_are_listed_and_revoked_in_the_store_that_replaced_a_removed_one(world, store):
+    for look_first in (False, True):
+        assert store.grants.all() == []
+        shutil.rmtree(world.state / "store")
+        with contextlib.closing(Store(world.state, Retention())) as other:
+            other.grants.add([grant := Grant("id", "/", "s", "t", 0)])
+            assert not look_first or store.grants.all() == [grant]
+            store.grants.revoke(["id"])
+            assert other.grants.all() == []

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.world import until
 from trunkline.config.model import Retention
-from trunkline.store.ledger import Ending, Entry, Finding, Query, died, unsent
+from trunkline.store.ledger import Entry, Finding, Query, StoredOutcome, died, unsent
 from trunkline.store.store import Store
 
-OK = Ending("ok", {"content": [{"type": "text", "text": "\0\ud800"}]})
+OK = StoredOutcome("ok", {"content": [{"type": "text", "text": "\0\ud800"}]})
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ async def test_calls_are_read_back_filtered_and_annotated_by_any_gateway(open_st
         assert writer.ledger.may_send(call)
     await end(writer, calls[0], OK)
     await end(writer, calls[1], died(calls[1]))
-    await end(writer, entry("never"), Ending("refused"))
+    await end(writer, entry("never"), StoredOutcome("refused"))
 
     def ids(**query):
         return [it.entry.id for it in reader.calls(Query(**query))]
@@ -86,10 +86,10 @@ async def test_a_key_is_held_released_handed_to_the_next_round_and_kept_apart_by
     assert await begin(other, entry("another's", key="k", client="b")) is None
     await end(one, first, unsent(first, "timeout", ""))
     assert await begin(other, asks) is None
-    await end(other, asks, Ending("input_required", {}))
+    await end(other, asks, StoredOutcome("input_required", {}))
     assert (await begin(one, entry("repeat", key="k"))).entry.id == "asks"
     assert await begin(one, answers) is None
-    await end(one, answers, large := Ending("ok", {"text": "x" * 100_000}))
+    await end(one, answers, large := StoredOutcome("ok", {"text": "x" * 100_000}))
     assert (await begin(other, entry("late", key="k"))).ending == large
 
     brief = open_store(key_hours=1e-12)

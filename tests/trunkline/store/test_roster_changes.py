@@ -1,4 +1,4 @@
-from trunkline.store.redaction import REDACTOR
+from trunkline.redaction import REDACTOR
 
 
 def test_only_the_difference_is_stored_and_no_secret(world, store):

@@ -1,43 +1,45 @@
 """Starts `trunkline ui`, and fills the ledger that it shows."""
 
-import asyncio
 import contextlib
 import sqlite3
 from contextlib import asynccontextmanager
 
-from tests.support.world import TRUNKLINE
-from trunkline.store.ledger import Ending, Entry, died
+from trunkline.store.ledger import Entry, StoredOutcome, died
 
 
 @asynccontextmanager
-async def running_ui(world, **env):
-    """Yields the line that it prints. It must end cleanly, with nothing on stderr."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        TRUNKLINE, "ui", env=world.env | env, stdout=pipe, stderr=pipe
-    )
+async def running_ui(world, stderr=b"", port=0, **env):
+    """Yields the line that it prints. It must end cleanly, having logged just `stderr`."""
+    process = await world.spawn("ui", "--port", str(port), env=env, log=(log := world.root / "ui.log"))
     try:
         yield (await process.stdout.readline()).decode().strip()
     finally:
         process.terminate()
-        _, complaints = await process.communicate()
-    assert (process.returncode, complaints) == (0, b"")
+        await process.wait()
+    assert (process.returncode, log.read_bytes()) == (0, stderr)
+
+
+def entry_for(tool, arguments, server):
+    return Entry(f"call_{tool.encode().hex()}", None, f"{server}__{tool}", server, tool, arguments or {})
+
+
+def outcome_of(entry, text="done", status="ok", **failure):
+    """With any fields of a failure record, it failed so."""
+    if failure:
+        return StoredOutcome("failed", failure=died(entry).failure.model_copy(update=failure))
+    return StoredOutcome(status, {"content": [{"type": "text", "text": text}]})
 
 
 def begin_call(store, tool, arguments=None, *, server="files"):
-    entry = Entry(f"call_{tool.encode().hex()}", None, f"{server}__{tool}", server, tool, arguments or {})
+    entry = entry_for(tool, arguments, server)
     store.ledger.begin(entry, lambda holder: None)
     store.ledger._write_together()  # Not at the next turn of the loop.
     return entry
 
 
-def add_call(store, tool, arguments=None, *, server="files", text="done", status="ok", **failure):
-    """With any fields of a failure record, it failed so."""
+def add_call(store, tool, arguments=None, *, server="files", **ending):
     entry = begin_call(store, tool, arguments, server=server)
-    ending = Ending(status, {"content": [{"type": "text", "text": text}]})
-    if failure:
-        ending = Ending("failed", failure=died(entry).failure.model_copy(update=failure))
-    store.ledger.end(entry, ending)
+    store.ledger.end(entry, outcome_of(entry, **ending))
     store.ledger._write_together()
     return entry.id
 

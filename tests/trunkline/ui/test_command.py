@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.world import until
 from tests.trunkline.ui.pages import running_ui
-from trunkline.config.model import ConfigError
+from trunkline.config.errors import ConfigError
 from trunkline.ui.guard import choose_token
 from trunkline.ui.server import serve
 
@@ -16,7 +16,7 @@ TOKENS = {"TRUNKLINE_OPERATOR_TOKEN": "for-the-operator", "TRUNKLINE_CLIENT_TOKE
 
 
 async def test_only_the_operators_token_works_and_it_is_not_printed(world):
-    async with running_ui(world, **TOKENS) as line, httpx2.AsyncClient(trust_env=False) as client:
+    async with running_ui(world, **TOKENS) as line, httpx2.AsyncClient(trust_env=False, timeout=30) as client:
         address = line.split()[0]
         assert address.startswith("http://127.0.0.1:")
         assert "for-the-operator" not in line
@@ -51,3 +51,19 @@ async def test_the_browser_gets_the_token_from_a_private_file(store, monkeypatch
     serving.cancel()
     await asyncio.wait([serving])
     assert not file.exists()
+
+
+async def test_silent_connections_and_a_cut_upload_do_not_trouble_the_page(world):
+    warning = b"trunkline: HTTP connections are being closed. The limit of 256 connections was reached.\n"
+    async with (
+        running_ui(world, warning, **TOKENS) as line,
+        httpx2.AsyncClient(trust_env=False, timeout=30) as client,
+    ):
+        address = line.split()[0]
+        connections = [await asyncio.open_connection(*address.split("/")[2].split(":")) for _ in range(260)]
+        head = b"POST /api/restart HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer for-the-operator\r\n"
+        connections[-1][1].write(head + b"content-length: 9\r\n\r\n{")
+        assert (await client.get(address)).status_code == 200
+        assert b" 503 " in await connections[0][0].readline()
+        for _, writer in connections:
+            writer.close()

@@ -15,7 +15,7 @@ ORIGIN = "http://127.0.0.1:8801"
 
 @pytest.fixture
 async def page(store):
-    transport = httpx2.ASGITransport(Guard(application(store), "secret"))
+    transport = httpx2.ASGITransport(Guard(application(store), "secret", b"key"))
     headers = {"authorization": "Bearer secret"}
     async with httpx2.AsyncClient(transport=transport, base_url=f"{ORIGIN}/api", headers=headers) as client:
         yield client
@@ -56,6 +56,7 @@ async def test_who_is_let_in(page, headers, status):
     assert response.status_code == status
     assert response.headers["content-security-policy"].startswith("default-src 'none'")
     assert response.headers["referrer-policy"] == "no-referrer"
+    assert ("x-proof-key" in response.headers) == (status == 200)
     assert "set-cookie" not in response.headers
 
 
@@ -68,7 +69,7 @@ async def test_calls_are_filtered_by_how_they_stand(world, store, page):
     abandon_call(world, "orphan")
     begin_call(store, "busy")
     assert await tools(page, standing="in_doubt") == ["orphan", "broke_off"]
-    assert await tools(page, standing="failed") == ["rejected", "unsent"]
+    assert await tools(page, standing="failed") == ["orphan", "broke_off", "rejected", "unsent"]
     assert await tools(page, standing="running") == ["busy"]
     assert await tools(page, standing="error") == ["wrong"]
     assert await tools(page, server="docs") == await tools(page, tool="docs__fine") == ["fine"]
@@ -96,7 +97,7 @@ async def test_latency_is_that_of_answered_calls(world, store, page, span):
     [files] = (await got(page, "/charts", span=span))["servers"]
     assert (files["medianMs"], files["p95Ms"]) == pytest.approx((999, 1899), abs=1)
     assert sum(bar["calls"] for bar in files["bars"]) == 2501
-    assert await got(page, "/doubts") == {"count": 100, "hasMore": True}
+    assert await got(page, "/count") == {"count": 100, "hasMore": True}
 
 
 async def test_details_keep_large_integers_and_say_what_was_not_kept(store, page):
@@ -109,7 +110,7 @@ async def test_a_finding_is_stored_listed_and_forgotten(world, store, page):
     path = f"/calls/{abandon_call(world, 'write')}/finding"
     assert (await page.put(path, json={"ran": False, "note": "No file."})).is_success
     assert await tools(page, has_finding=True) == ["write"]
-    assert (await got(page, "/doubts"))["count"] == 0
+    assert (await got(page, "/count"))["count"] == 0
     [line] = world.listed("calls")
     assert (line["finding"]["ran"], line["finding"]["note"], line["delivered"]) == (
         False,
@@ -118,7 +119,7 @@ async def test_a_finding_is_stored_listed_and_forgotten(world, store, page):
     )
     assert "found: did not run" in world.cli("calls").stdout
     assert (await page.delete(path)).is_success
-    assert (await got(page, "/doubts"))["count"] == 1
+    assert (await got(page, "/count"))["count"] == 1
 
 
 async def test_mistakes_are_answered_in_words(store, page):
@@ -127,12 +128,14 @@ async def test_mistakes_are_answered_in_words(store, page):
         await page.put(f"/calls/{fine}/finding", json={"ran": True}),
         await page.put("/calls/gone/finding", json={"ran": True}),
         await page.put(f"/calls/{fine}/finding", json={"ran": "maybe"}),
+        await page.post(f"/calls/{fine}/approval"),
+        await page.post(f"/calls/{fine}/finding/restore", json={"ran": True, "note": "", "by": "server"}),
         await page.post("/restart", content="{"),
         await page.get("/calls", params={"before": 2**70}),
         await page.get("/charts", params={"span": "year"}),
         await page.get("/sessions/gone"),
     ]
-    assert [it.status_code for it in answers] == [409, 404, 400, 400, 400, 400, 404]
+    assert [it.status_code for it in answers] == [409, 404, 400, 409, 400, 400, 400, 400, 404]
     assert "pruned" in answers[1].text
 
 
@@ -147,7 +150,7 @@ async def test_a_roster_change_is_a_diff(store, page):
     store.roster_changes.add("hub:1", {"a": {"title": "Old"}, "b": {}}, {"a": {"title": "New"}})
     [change] = (await got(page, "/roster-changes"))["items"]
     assert [(it["name"], it["change"]) for it in change["tools"]] == [("a", "changed"), ("b", "removed")]
-    assert '\n-  "title": "Old"\n+  "title": "New"\n' in change["tools"][0]["diff"]
+    assert [it["sign"] for it in change["tools"][0]["diff"]] == [" ", "-", "+", " "]
 
 
 async def test_a_long_session_comes_newest_first_in_pages(store, page):
@@ -157,10 +160,12 @@ async def test_a_long_session_comes_newest_first_in_pages(store, page):
         ev.ToolStart(**call, diffs=[Diff(path="a.py", old_text="x", new_text="y")]),
         ev.ToolEnd(**call, is_error=False, output="Edited."),
     ]
-    store.shelf.create(Heading("s/1", "events", "/", "Title"), events).close()
+    store.sessions.create(Heading("s/1", "events", "/", "Title"), events).close()
     assert [(it["title"], it["open"]) for it in (await got(page, "/sessions"))["items"]] == [("Title", False)]
     newest = await got(page, "/sessions/s%2F1")
     edit, *words = newest["items"] + (await got(page, "/sessions/s%2F1", before=newest["older"]))["items"]
     assert [it["text"] for it in words] == [str(n) for n in reversed(range(250))]
     assert (edit["standing"], edit["parts"]["Output"]) == ("ok", "Edited.")
-    assert edit["edits"] == [{"path": "a.py", "diff": "@@ -1 +1 @@\n-x\n+y"}]
+    [shown] = edit["edits"]
+    assert shown["title"] == "Edited a.py, at a line that is not known"
+    assert [(it["sign"], it["number"]) for it in shown["lines"]] == [("-", None), ("+", None)]

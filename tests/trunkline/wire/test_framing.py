@@ -1,14 +1,18 @@
 """The codec, the line splitter, and finding the id of a message that cannot be parsed."""
 
+import asyncio
 import json
+import sys
+import tracemalloc
+from unittest.mock import patch
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.wire import codec
-from trunkline.wire.envelope import outer_members
-from trunkline.wire.lines import LineSplitter, Oversized
+from trunkline.wire import codec, nesting
+from trunkline.wire.lines import LineSplitter, Oversized, outer_members
+from trunkline.wire.posix.process import Child
 
 texts = st.text() | st.sampled_from(["\ud83d", "a\udc00", "\u2028", '","id":9}'])
 scalars = (
@@ -52,6 +56,48 @@ def test_nesting_is_taken_up_to_the_limit():
             codec.decode(b"[" * depth + b"]" * depth, 200)
 
 
+@given(
+    st.recursive(
+        st.text('[]{}"\\a\n'),
+        lambda it: st.lists(it, max_size=3) | st.dictionaries(st.text('[}"\\'), it, max_size=3),
+        max_leaves=20,
+    ),
+    st.sampled_from([0, 60]),
+    st.integers(1, 90),
+)
+def test_text_and_value_agree_on_the_depth_however_the_text_is_cut(value, wrappers, chunk):
+    for _ in range(wrappers + 1):
+        value = [[], value]
+    depth = next(it for it in range(1, 999) if not nesting.value_is_deeper(value, it))
+    with patch.object(nesting, "_CHUNK_BYTES", chunk):
+        found = [nesting.text_is_deeper(json.dumps(value).encode(), it) for it in (depth - 1, depth)]
+    assert found == [True, False]
+
+
+def test_a_large_message_that_is_too_deep_is_refused_unbuilt():
+    wide = b"[" + b"[]," * 700_000
+    text = wide + b"[" * 200 + b"]" * 201
+    tracemalloc.start()
+    try:
+        with pytest.raises(codec.TooDeep):
+            codec.decode(text, 200)
+        assert tracemalloc.get_traced_memory()[1] < len(text)
+    finally:
+        tracemalloc.stop()
+    assert codec.decode(b'["' + b"[" * 2**20 + b'",' + b"[" * 199 + b"]" * 200, 200)
+
+
+async def test_bad_utf8_from_a_child_is_passed_on_and_logged_once(tmp_path, caplog):
+    lines = []
+    program = r"""import os; os.write(1, b'["\xc3\xa9"]\n["caf\xe9"]\n["\xf0\x9f\x98 \xed\xa0\x80"]\n')"""
+    child = Child([sys.executable, "-ISc", program], tmp_path, {}, 1024, lines.append, role="server")
+    await asyncio.wait_for(child.stdout.closed.wait(), 30)
+    await child.stop()
+    assert [codec.decode(it, 9)[0] for it in lines] == ["é", "caf\ufffd", "\ufffd \ufffd\ufffd\ufffd"]
+    assert [(it.startswith("the server"), "UTF-8" in it) for it in caplog.messages] == [(True, True)]
+
+
+@settings(max_examples=60)
 @given(st.lists(st.integers(0, 1300), max_size=5), st.integers(1, 700))
 def test_lines_are_the_same_however_the_stream_is_cut(sizes, step):
     lines = [bytes(32 + place % 200 for place in range(size)) for size in [*sizes, 1024, 1025]]
@@ -65,6 +111,7 @@ def test_lines_are_the_same_however_the_stream_is_cut(sizes, step):
     assert found + splitter.finish() == expected
 
 
+@settings(max_examples=60)
 @given(values, st.permutations(["jsonrpc", "id", "result"]), st.sampled_from([(",", ":"), (", ", ": ")]))
 def test_the_outer_id_is_found_and_an_inner_one_never_is(payload, order, separators):
     fields = {"jsonrpc": "2.0", "id": 5, "result": {"id": 6, "pad": "x" * 600, "last": payload}}

@@ -1,14 +1,14 @@
 """The byte counts that a `no` rests on."""
 
 import os
-import sys
 
 import pytest
 
-from trunkline.wire.pipes import LineWriter
+from tests.support.linux import needs_evidence
+from trunkline.wire.posix.pipes import LineWriter
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can prove that a pipe went unread")
+@needs_evidence
 @pytest.mark.parametrize(("read", "could_run"), [(0, False), (10, False), (11, True), (12, True)])
 async def test_a_line_could_run_once_all_but_its_newline_is_read(read, could_run):
     read_end, write_end = os.pipe()

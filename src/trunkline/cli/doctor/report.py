@@ -1,4 +1,4 @@
-"""Shows the checks: their progress on a terminal, then their findings in a fixed order."""
+"""Shows the checks: their progress on a terminal, then their diagnoses in a fixed order."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -6,16 +6,16 @@ from contextlib import contextmanager
 
 import click
 
-from trunkline.cli.doctor.finding import Check, Finding
+from trunkline.cli.doctor.diagnosis import Check, Diagnosis
 from trunkline.cli.listing import print_json
-from trunkline.store.redaction import REDACTOR
+from trunkline.redaction import REDACTOR
 from trunkline.text import clip, inert, one_line
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 _STATUS_WIDTH = max(map(len, _COLOURS))
 _LONGEST_TEXT = 2000
 
-Results = Sequence[tuple[Check, Finding]]
+Results = Sequence[tuple[Check, Diagnosis]]
 
 
 @contextmanager
@@ -34,31 +34,31 @@ def progress(checks: Sequence[Check]) -> Iterator[Callable[[int], None]]:
 
 
 def print_records(results: Results) -> None:
-    for check, finding in results:
+    for check, diagnosis in results:
         record = {
             "part": check.part,
             "name": check.name,
-            "status": finding.status,
-            "kind": finding.kind,
-            "detail": _safe(finding.detail),
-            "stderr": [_safe(line) for line in finding.stderr],
-            "cure": finding.cure and _safe(finding.cure),
-            "seconds": finding.seconds and round(finding.seconds, 3),
+            "status": diagnosis.status,
+            "kind": diagnosis.kind,
+            "detail": _safe(diagnosis.detail),
+            "stderr": [_safe(line) for line in diagnosis.stderr],
+            "cure": diagnosis.cure and _safe(diagnosis.cure),
+            "seconds": diagnosis.seconds and round(diagnosis.seconds, 3),
         }
         print_json([{key: value for key, value in record.items() if value}])
 
 
-def print_findings(results: Results) -> None:
+def print_diagnoses(results: Results) -> None:
     margin = " " * (_STATUS_WIDTH + 2)
-    for check, finding in results:
-        status = click.style(finding.status.ljust(_STATUS_WIDTH), fg=_COLOURS[finding.status])
+    for check, diagnosis in results:
+        status = click.style(diagnosis.status.ljust(_STATUS_WIDTH), fg=_COLOURS[diagnosis.status])
         # Times differ from run to run, and a pipe gets the same text each time.
-        time = f" ({finding.seconds:.2f} s)" if finding.seconds and sys.stdout.isatty() else ""
-        lines = [f"{status}  {click.style(_title(check), bold=True)}: {_safe(finding.detail)}{time}"]
-        lines += [f"stderr: {_safe(line)}" for line in finding.stderr]
-        lines += [f"cure: {_safe(finding.cure)}"] if finding.cure else []
+        time = f" ({diagnosis.seconds:.2f} s)" if diagnosis.seconds and sys.stdout.isatty() else ""
+        lines = [f"{status}  {click.style(_title(check), bold=True)}: {_safe(diagnosis.detail)}{time}"]
+        lines += [f"stderr: {_safe(line)}" for line in diagnosis.stderr]
+        lines += [f"cure: {_safe(diagnosis.cure)}"] if diagnosis.cure else []
         click.echo("\n".join(lines).replace("\n", f"\n{margin}"))
-    failed = sum(finding.status == "failed" for _, finding in results)
+    failed = sum(diagnosis.status == "failed" for _, diagnosis in results)
     if failed:
         click.secho(f"\n{failed} problem{'s' if failed > 1 else ''} found.", fg="red")
     else:

@@ -1,122 +1,35 @@
-"""The hosts that can be set up: where each keeps its settings, and what it does to a tool's name."""
+"""The HOST argument of `setup` and `doctor`."""
 
-import os
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
-# Model providers take 64 characters, and the host puts its own prefix before each name.
-_AFTER_MCP_PREFIX = 64 - len("mcp__trunkline__")
-_AFTER_VSCODES_PREFIX = 64 - 18
-_AFTER_CURSORS_PREFIX = 60 - len("trunkline:")
+import click
 
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    title: str
-    front: Literal["acp", "mcp"]
-    default_file: Callable[[], Path]
-    table: str
-    spellings: str = ""
-    fixed_keys: Mapping[str, str] = field(default_factory=dict)
-    max_name_length: int | None = None
-    """None for an editor, which never shows the tools to a model itself."""
-
-    @property
-    def uses_toml(self) -> bool:
-        return self.name == "codex"
-
-    def place_in(self, file: Path) -> tuple[str, ...]:
-        """The keys that lead to our entry."""
-        outer = ("mcp",) if self.name == "vscode" and file.name == "settings.json" else ()
-        return (*outer, self.table, "Trunkline" if self.front == "acp" else "trunkline")
+from trunkline.config.hosts.host import Host
+from trunkline.config.hosts.known import HOSTS, find_host
 
 
-def _folder(variable: str, in_home: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / in_home)
+def _parse_host(context: click.Context, parameter: click.Parameter, typed: str | None) -> Host | None:
+    if typed is None or (host := find_host(typed)):
+        return None if typed is None else host
+    names = _host_names(context, parameter, typed) or _host_names(context, parameter, "")
+    raise click.BadParameter(f"{typed!r} names no one host. Give one of: {', '.join(names)}.")
 
 
-def _app_folder(name: str) -> Path:
-    import platformdirs
-
-    return platformdirs.user_config_path(name)
+def _host_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    return [host.name for host in HOSTS if host.name.startswith(start.lower())]
 
 
-HOSTS = (
-    Host(
-        "zed",
-        "Zed",
-        "acp",
-        lambda: _folder("XDG_CONFIG_HOME", ".config") / "zed/settings.json",
-        "agent_servers",
-        spellings="zededitor zeditor",
-        fixed_keys={"type": "custom"},
-    ),
-    Host(
-        "jetbrains",
-        "JetBrains",
-        "acp",
-        lambda: Path.home() / ".jetbrains/acp.json",
-        "agent_servers",
-        spellings="intellij intellijidea idea pycharm webstorm goland rider clion phpstorm rubymine",
-    ),
-    Host(
-        "claude-desktop",
-        "Claude Desktop",
-        "mcp",
-        lambda: _app_folder("Claude") / "claude_desktop_config.json",
-        "mcpServers",
-        spellings="claudeapp claudefordesktop",
-        max_name_length=_AFTER_MCP_PREFIX,
-    ),
-    Host(
-        "claude-code",
-        "Claude Code",
-        "mcp",
-        lambda: _folder("CLAUDE_CONFIG_DIR", "") / ".claude.json",
-        "mcpServers",
-        spellings="claudecli",
-        fixed_keys={"type": "stdio"},
-        max_name_length=_AFTER_MCP_PREFIX,
-    ),
-    Host(
-        "cursor",
-        "Cursor",
-        "mcp",
-        lambda: Path.home() / ".cursor/mcp.json",
-        "mcpServers",
-        spellings="cursoride",
-        max_name_length=_AFTER_CURSORS_PREFIX,
-    ),
-    Host(
-        "vscode",
-        "VS Code",
-        "mcp",
-        lambda: _app_folder("Code") / "User/mcp.json",
-        "servers",
-        spellings="code vsc visualstudiocode",
-        fixed_keys={"type": "stdio"},
-        max_name_length=_AFTER_VSCODES_PREFIX,
-    ),
-    Host(
-        "codex",
-        "Codex",
-        "mcp",
-        lambda: _folder("CODEX_HOME", ".codex") / "config.toml",
-        "mcp_servers",
-        spellings="codexcli openaicodex",
-        max_name_length=_AFTER_MCP_PREFIX,
-    ),
+def host_argument(*, required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.argument("host", required=required, callback=_parse_host, shell_complete=_host_names)
+
+
+entry_name_option = click.option(
+    "--name", metavar="NAME", help="The name of an editor's agent, or of a team's entry."
 )
-
-
-def find_host(typed: str) -> Host | None:
-    wanted = _letters(typed)
-    return next((it for it in HOSTS if wanted in (_letters(it.name), *it.spellings.split())), None)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+host_file_option = click.option(
+    "--file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="The host's settings, if not the user-wide ones: a project's, say.",
+)

@@ -1,12 +1,91 @@
-"""Turns a query into ideas: what each of its words may stand for in a tool's definition."""
+"""Turns a query into ideas: what each word may stand for, as an example, a misspelling or a synonym."""
 
-from collections.abc import Container, Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
+from importlib.resources import files
 from itertools import islice
+from string import ascii_lowercase
 
-from trunkline.hub.search.examples import with_kinds_for_examples
-from trunkline.hub.search.spelling import Vocabulary
-from trunkline.hub.search.thesaurus import Stem, read_thesaurus
-from trunkline.hub.search.words import STOP_WORDS, is_unspaced, runs_of, words_of
+from trunkline.hub.search.fields import STOP_WORDS, is_unspaced, runs_of, squashed, words_of
+
+_TOKEN = re.compile(r"[\w~./\\][\w~./\\:?=&%#-]*\w", re.ASCII)
+_EXTENSION = re.compile(r"\w\.([a-z][a-z0-9]{1,3})$")
+_LIBRARY = re.compile(r"[A-Z]\w+\.js")
+_DOMAINS = frozenset({"com", "org", "net", "io", "dev", "ai", "cn", "edu", "gov"})
+
+
+def with_kinds_for_examples(query: str, tool_names: Container[str]) -> tuple[str, list[str]]:
+    """Gives `Open file md` and `notes.md` for `Open notes.md`. A tool's name, squashed, is no example."""
+    examples = []
+
+    def replace(token: re.Match[str]) -> str:
+        if kind := squashed(token[0]) not in tool_names and _kind_of(token[0]):
+            examples.append(token[0])
+        return f" {kind} " if kind else token[0]
+
+    return _TOKEN.sub(replace, query), examples
+
+
+def _kind_of(token: str) -> str | None:
+    if "://" in token or token.startswith("www."):
+        return "url"
+    if found := _EXTENSION.search(token):
+        return None if found[1] in _DOMAINS or _LIBRARY.fullmatch(token) else f"file {found[1]}"
+    return "file directory" if token.startswith(("/", "~/", "./", "../")) else None
+
+
+_GUESSED_LENGTHS = range(4, 25)
+_SHORTEST_PART = 3
+_GUESSES = 4
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._uses
+
+    def add(self, words: Iterable[str]) -> None:
+        self._uses.update(words)
+
+    def remove(self, words: Iterable[str]) -> None:
+        for word in words:
+            self._uses[word] -= 1
+            if not self._uses[word]:
+                del self._uses[word]
+
+    def respellings(self, word: str) -> list[str]:
+        """Known words one slip of the finger away, and pairs of known words that were run together."""
+        if len(word) not in _GUESSED_LENGTHS:
+            return []
+        guesses = []
+        for cut in range(len(word) + 1):
+            head, tail = word[:cut], word[cut:]
+            slips = [head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]]
+            slips += [head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])]
+            guesses += [slip for slip in slips if slip in self._uses]
+            if min(len(head), len(tail)) >= _SHORTEST_PART and head in self and tail in self:
+                guesses.append(f"{head} {tail}")
+        return sorted(set(guesses), key=lambda guess: (-self._uses[guess], guess))[:_GUESSES]
+
+
+Stem = Callable[[list[str]], list[str]]
+
+
+def read_thesaurus(stem: Stem) -> dict[str, list[str]]:
+    """Keyed by stemmed phrases, so that "folders" finds what "folder" does."""
+    entries: list[tuple[str, list[str]]] = []
+    for line in files(__package__).joinpath("thesaurus.txt").read_text("utf-8").splitlines():
+        if line and not line.startswith("#"):
+            phrases, _, broader = line.partition(" > ")
+            entries += [(phrase, (broader or phrases).split(", ")) for phrase in phrases.split(", ")]
+    thesaurus: dict[str, list[str]] = {}
+    for key, (phrase, others) in zip(stem([phrase for phrase, _ in entries]), entries, strict=True):
+        thesaurus.setdefault(key, []).extend(other for other in others if other != phrase)
+    return thesaurus
+
 
 _QUERY_CHARS = 1000
 _IDEAS = 48

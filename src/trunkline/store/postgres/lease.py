@@ -8,12 +8,13 @@ recorded under it. So one that was only paused cannot run a call that the others
 import asyncio
 import logging
 import secrets
-import time
 
 import anyio
 
-from trunkline.store.errors import StoreError
-from trunkline.store.postgres.connections import Connections
+from trunkline.interfaces.errors import StoreError
+from trunkline.store.postgres import clock
+from trunkline.store.postgres.database import Connections
+from trunkline.store.sqlite.clock import uptime
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,6 @@ _MARGIN_SEC = 2
 _RENEW_SEC = 1
 _STEADY_SEC = _LEASE_SEC / 2
 _SOON_SEC = 0.2
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)  # It counts the time spent suspended.
 
 _UNTIL = f"now() + interval '{_LEASE_SEC} s'"
 _FORMAT = "RETURNING (SELECT version FROM trunkline_format)"
@@ -37,7 +37,9 @@ REAP = f"""
             FOR UPDATE SKIP LOCKED)
         RETURNING id),
     orphans AS (
-        UPDATE trunkline_calls SET standing = 'in_doubt', delivered = 'unknown' WHERE seq IN (
+        UPDATE trunkline_calls
+        SET standing = 'in_doubt', delivered = CASE WHEN handle IS NULL THEN 'unknown' ELSE 'yes' END
+        WHERE seq IN (
             SELECT seq FROM trunkline_calls WHERE standing IS NULL AND (
                 gateway IN (SELECT id FROM lapsed) OR gateway NOT IN (SELECT id FROM trunkline_gateways))
             FOR UPDATE SKIP LOCKED)
@@ -55,7 +57,7 @@ class Lease:
 
     @property
     def is_valid(self) -> bool:
-        return time.clock_gettime(_CLOCK) < self._ends
+        return uptime() < self._ends
 
     async def require(self) -> str:
         """Its id, after a renewal if one is due. Raises StoreError."""
@@ -72,17 +74,17 @@ class Lease:
             self._hurry.clear()
             try:
                 await self._renew()
+                await connections.run(clock.READ, is_heartbeat=True)
                 # What cut this replica off may have cut off the others, who need time to come back too.
-                if time.clock_gettime(_CLOCK) > self._valid_since + _STEADY_SEC:
+                if uptime() > self._valid_since + _STEADY_SEC:
                     await connections.run(REAP, is_heartbeat=True)
                 trouble = None
             except StoreError as error:
                 trouble = error
-            if bool(trouble) != bool(connections.outage):
-                log.warning("%s", trouble or "The PostgreSQL store is back.")
-            connections.outage = trouble
-            beat, self._beat = self._beat, asyncio.Event()
-            beat.set()
+            except Exception as error:  # Nobody may be left waiting while this starts again.
+                self._tell(StoreError(f"The PostgreSQL store's heartbeat failed: {error!r}."))
+                raise
+            self._tell(trouble)
             with anyio.move_on_after(_SOON_SEC if trouble else _RENEW_SEC):
                 await self._hurry.wait()
 
@@ -91,13 +93,20 @@ class Lease:
             self._ends = 0
             await self._connections.run("DELETE FROM trunkline_gateways WHERE id = %(id)s", {"id": self.id})
 
+    def _tell(self, trouble: StoreError | None) -> None:
+        if bool(trouble) != bool(self._connections.outage):
+            log.warning("%s", trouble or "The PostgreSQL store is back.")
+        self._connections.outage = trouble
+        beat, self._beat = self._beat, asyncio.Event()
+        beat.set()
+
     async def _renew(self) -> None:
-        asked, run = time.clock_gettime(_CLOCK), self._connections.run
+        asked, run = uptime(), self._connections.run
         if not (rows := self.id and await run(_RENEW, {"id": self.id}, is_heartbeat=True)):
             fresh = secrets.token_hex(8)
             rows = await run(_BEGIN, {"id": fresh}, is_heartbeat=True)
             self.id = fresh
         self._connections.check_format(rows[0][0])
         if not self.is_valid:
-            self._valid_since = time.clock_gettime(_CLOCK)
+            self._valid_since = uptime()
         self._ends = asked + _LEASE_SEC - _MARGIN_SEC

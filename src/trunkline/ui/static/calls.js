@@ -2,8 +2,9 @@
 
 import { get } from "./api.js";
 import { h, show } from "./dom.js";
-import { findingForm } from "./finding.js";
+import { findingPart } from "./finding.js";
 import { duration } from "./format.js";
+import { holdPart } from "./hold.js";
 import { follow } from "./live.js";
 import {
   STANDINGS, address, empty, facts, field, heading, link, outcome, pager, texts, time,
@@ -12,7 +13,9 @@ import {
 const FULL_BAR_MS = 60_000;
 const TITLES = ["Started", "Tool", "Arguments or cause", "Took", "Outcome"];
 
-export function calls(signal, query) {
+const stageOf = ({ standing, finding }) => `${standing} ${finding?.recordedAt}`;
+
+export function calls(feeds, query) {
   const [list, purpose] = [h("div"), h("span")];
   const opened = new Map(); // By call id: its details, or null until they come.
   let shown = [];
@@ -24,9 +27,9 @@ export function calls(signal, query) {
     for (const id of opened.keys()) {
       const call = page.items.find((it) => it.callId === id);
       if (!call) opened.delete(id);
-      else if (opened.get(id)?.standing !== call.standing) {
+      else if (opened.get(id)?.stage !== stageOf(call)) {
         const details = await get(`calls/${encodeURIComponent(id)}`);
-        if (opened.has(id)) opened.set(id, { ...details, standing: call.standing });
+        if (opened.has(id)) opened.set(id, { ...details, stage: stageOf(call) });
       }
     }
     return page;
@@ -42,10 +45,10 @@ export function calls(signal, query) {
     const details = opened.get(call.callId);
     const open = call.callId === query.call_id;
     return h("details.row", { key: call.callId, open, ontoggle },
-      summary(call), details && body(call, details));
+      summary(call), details && h("div.body", callBody({ ...details, ...call })));
   }
 
-  const refresh = follow(signal, 1, load, ({ items, older }) => {
+  const refresh = follow(feeds, 1, load, ({ items, older }) => {
     shown = items.map((it) => it.place);
     show(purpose, opened.size ? "Close the open calls to see newer ones." : "Every MCP call, newest first.");
     const none = Object.keys(query).length ? "No call matches." : "No tool has been called yet.";
@@ -56,15 +59,23 @@ export function calls(signal, query) {
         !items.length && empty(none)),
       pager("calls", query, older));
   });
-  return [heading("Calls", purpose), filters(query), list];
+  return [heading("Calls", purpose), filters(feeds, query), list];
 }
 
-function filters(query) {
+function filters(feeds, query) {
   function onsubmit(event) {
     event.preventDefault();
     location.hash = address("calls", Object.fromEntries(new FormData(event.target)));
+    event.target.reset(); // Back leads to this form, which must then say what its list shows.
   }
-  const input = (name) => h("input", { id: name, name, value: query[name], placeholder: "any" });
+  const suggestions = h("div", { hidden: true });
+  follow(feeds, 30, () => get("suggestions"), (byName) => {
+    const list = ([name, labels]) =>
+      h("datalist", { id: `${name}s` }, labels.map(([value, label]) => h("option", { value, label })));
+    show(suggestions, Object.entries(byName).map(list));
+  });
+  const input = (name) => h("input",
+    { id: name, name, value: query[name], list: `${name}s`, placeholder: "any", autocomplete: "off" });
   const option = ([value, [, text]]) => h("option", { value, selected: value === query.standing }, text);
   return h("form.filters", { onsubmit, role: "search" },
     field("Server", input("server")),
@@ -73,7 +84,8 @@ function filters(query) {
     field("Outcome", h("select", { id: "standing", name: "standing" },
       h("option", { value: "" }, "any"), Object.entries(STANDINGS).map(option))),
     h("button", { id: "filter" }, "Filter"),
-    Object.keys(query).length > 0 && link("calls", {}, "Clear"));
+    Object.keys(query).length > 0 && link("calls", {}, "Clear"),
+    suggestions);
 }
 
 function summary(call) {
@@ -89,21 +101,26 @@ function summary(call) {
     outcome(call));
 }
 
-function body(call, { explanation, parts }) {
-  return h("div.body",
-    explanation && h("p.words", explanation),
+/** All that is known of a call, and what the user can do about it. `afterwards` gets a finding's form. */
+export function callBody(call, afterwards = () => {}) {
+  return [
+    call.explanation && h("p.words", call.explanation),
     callFacts(call),
-    texts(parts),
-    call.standing === "in_doubt" && findingForm(call));
+    texts(call.parts),
+    call.standing === "in_doubt" && findingPart(call, afterwards),
+    call.hold && holdPart(call),
+  ];
 }
 
-export function callFacts({ callId, server, tool, session, gate, delivered }) {
+function callFacts({ callId, server, tool, client, session, gate, held, delivered, repeats }) {
   return facts({
     Server: link("calls", { server }, server),
     Tool: link("calls", { server, tool }, tool),
-    Session: session && link("sessions", { id: session }, session.slice(0, 8)),
-    Gate: gate && `${gate.disposition} (${gate.settlement})`,
+    Client: client,
+    Session: session && link("sessions", { id: session, at: callId }, session.slice(0, 8)),
+    Gate: !held && gate && `${gate.disposition} (${gate.settlement})`,
     Delivered: delivered,
     Call: link("calls", { call_id: callId }, callId),
+    Repeats: repeats && link("calls", { call_id: repeats }, repeats),
   });
 }

@@ -1,11 +1,19 @@
 // Builds and updates elements. Nothing here parses markup, so text can only ever be text.
 
 const SVG_TAGS = new Set(["svg", "g", "rect", "title"]);
-const HANDLERS = ["onclick", "onsubmit", "ontoggle"];
-// These would hide or reorder the text around them.
-const UNSEEN = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+const HANDLERS = ["onclick", "onsubmit", "ontoggle", "onkeydown"];
+// These cannot be seen, or would hide or reorder the text around them.
+const UNSEEN = /(?![\t\n\r])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+// Emoji, and words in some scripts, are written with these.
+const JOINS = /(?<=\p{Emoji})\ufe0f|(?<=[^\0-\u052f\p{Cf}\p{P}\p{Z}])[\u200c\u200d]/uy;
 
-const spelledOut = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+function spelledOut(character, offset, text) {
+  JOINS.lastIndex = offset;
+  if (JOINS.test(text)) return character;
+  const code = character.codePointAt(0).toString(16);
+  return code.length > 4 ? `\\u{${code}}` : `\\u${code.padStart(4, "0")}`;
+}
+
 const isGiven = (value) => value != null && value !== false;
 
 function nodesOf(children) {
@@ -64,7 +72,7 @@ export function show(region, ...children) {
 function byIdentity(nodes) {
   const counts = new Map();
   const identityOf = (node) => {
-    if (node.key !== undefined) return `key ${node.key}`;
+    if (node.key !== undefined) return `${node.nodeName} key ${node.key}`;
     counts.set(node.nodeName, (counts.get(node.nodeName) ?? 0) + 1);
     return `${node.nodeName} ${counts.get(node.nodeName)}`;
   };

@@ -14,6 +14,9 @@ export const STANDINGS = {
   input_required: ["busy", "asked for input"],
 };
 
+export const FOUND = { true: "ran", false: "did not run" };
+const LINES = { " ": "same", "-": "removed", "+": "added", "~": "reworded", "@": "gap" };
+
 export const address = (view, query = {}) => withQuery(`#/${view}`, query);
 export const link = (view, query, ...text) => h("a", { href: address(view, query) }, text);
 export const badge = (tone, text) => h(`span.badge.${tone}`, text);
@@ -22,8 +25,9 @@ export const empty = (...text) => h("p.empty", text);
 export const time = (when) => h("time", { datetime: when, title: when }, toSecond(when));
 export const heading = (title, purpose) => h("hgroup", h("h1", { tabindex: -1 }, title), h("p", purpose));
 
-export function outcome({ standing, delivered, finding }) {
-  if (finding) return badge("quiet", finding.ran ? "found: ran" : "found: did not run");
+export function outcome({ standing, delivered, finding, hold }) {
+  if (hold) return hold === "waiting" ? badge("doubt", "held") : badge("busy", "approved");
+  if (finding) return badge("quiet", `${finding.by ? "found" : "noted"}: ${FOUND[finding.ran]}`);
   const [tone, text] = STANDINGS[standing];
   return badge(tone, delivered === "no" ? "did not run" : text);
 }
@@ -54,9 +58,13 @@ export function texts(byTitle) {
   return h("div.texts", Object.entries(byTitle).map(text));
 }
 
-export function diff(text) {
-  const tags = { "+": "ins", "-": "del", "@": "span.quiet" };
-  return h("pre.diff", { tabindex: 0 }, text.split("\n").map((line) => h(tags[line[0]] ?? "span", line)));
+/** diffs.py describes the lines. */
+export function diff(lines) {
+  const piece = ([sign, text]) => (sign === " " ? text : h(sign === "+" ? "ins" : "del", text));
+  const line = ({ sign, number, pieces }) => h(`div.${LINES[sign]}`,
+    h(number ? "span.gutter.numbered" : "span.gutter", number, " ", sign === "@" ? "⋯" : sign),
+    h("span", pieces.map(piece)));
+  return h("pre.diff", { tabindex: 0 }, lines.map(line));
 }
 
 export function table(caption, columns, rows) {

@@ -1,10 +1,11 @@
 // Each running gateway's servers, and each server's chart.
 
 import { get, send } from "./api.js";
+import { act, confirmed } from "./actions.js";
 import { chart } from "./chart.js";
 import { h, show } from "./dom.js";
-import { number } from "./format.js";
-import { act, follow } from "./live.js";
+import { counted, number } from "./format.js";
+import { follow } from "./live.js";
 import { badge, choices, empty, facts, heading, link, table, time } from "./parts.js";
 
 const TONES = { ready: "good", starting: "busy", restarting: "doubt", failed: "bad" };
@@ -12,13 +13,13 @@ const SPANS = { hour: "Hour", day: "Day", week: "Week", month: "30 days" };
 const LEGEND = { median: "median", p95: "95th percentile", errors: "tool error", failed: "failed",
   inDoubt: "may have run" };
 
-export function servers(signal, { span = "hour" }) {
+export function servers(feeds, { span = "hour" }) {
   const [running, charts] = [h("div.stack"), h("div.charts")];
-  follow(signal, 2, () => get("gateways"), ({ gateways }) => {
+  follow(feeds, 2, () => get("gateways"), ({ gateways }) => {
     const none = empty("No gateway is running. One appears here when an editor, or you, start it.");
     show(running, gateways.length ? gateways.map(gateway) : none);
   });
-  follow(signal, 5, () => get("charts", { span }), (period) => {
+  follow(feeds, 5, () => get("charts", { span }), (period) => {
     const none = empty("No server was called in this period.");
     show(charts, period.servers.length ? period.servers.map((it) => chart(it, period)) : none);
   });
@@ -54,11 +55,23 @@ function gateway(status) {
 }
 
 function serverRows(pid, { server, state, kind, detail, tools, callsInFlight, starts }, key) {
-  const onclick = () => act(send("POST", "restart", { pid, server }), `Restarting ${server}.`);
+  const onclick = () => act(() => restart(pid, server));
   const row = h("tr", { key },
     h("th", { scope: "row" }, link("calls", { server }, server)),
     h("td", badge(TONES[state] ?? "quiet", state)),
     [tools, callsInFlight, starts].map((it) => h("td", number(it))),
     h("td", h("button", { onclick, "aria-label": `Restart ${server}` }, "Restart")));
-  return [row, detail && h("tr.cause", h("td", { colspan: 6 }, kind && `${kind}: `, detail))];
+  return [row, detail && h("tr.cause", h("td.words", { colspan: 6 }, kind && `${kind}: `, detail))];
+}
+
+async function restart(pid, server) {
+  let answer = await send("POST", "restart", { pid, server });
+  if (answer.callsInFlight) {
+    const warning = `It has ${counted(answer.callsInFlight, "call")} in flight. ` +
+      "A call that a restart cuts off may or may not have run.";
+    if (!(await confirmed(`Restart ${server}?`, h("p", warning), "Restart anyway"))) return null;
+    answer = await send("POST", "restart", { pid, server, cutsCalls: true });
+  }
+  const stale = answer.configError ? ` The last good config is still in use. ${answer.configError}` : "";
+  return { text: `Restarting ${server}.${stale}`, isLasting: Boolean(stale) };
 }

@@ -27,6 +27,7 @@ def inner_events(world):
     return read_lines(path)
 
 
+@pytest.mark.full
 async def test_the_calls_verdicts_and_deltas_of_both_gateways_are_each_shown_once(world, launch):
     script = {
         "inner": [

@@ -80,6 +80,7 @@ async def test_the_editor_lends_what_it_has_and_gets_back_a_dead_agents_terminal
     lent = {"fs": {"readTextFile": True, "writeTextFile": False}, "terminal": True}
     editor = await launch(*agent(world, {"go": steps}), capabilities=lent)
     thread = await editor.open()
+    await thread.set("mode", "allow_all")
     run = thread.begin("go")
 
     def requests():

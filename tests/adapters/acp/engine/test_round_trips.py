@@ -12,23 +12,24 @@ from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import Failure, GateOutcome
+from trunkline.events.notices import as_notice
 from trunkline.events.roster import RosterDelta
-from trunkline.sessions.notices import as_notice
-from trunkline.sessions.workspace import Workspace
+from trunkline.interfaces.permissions import NoPermissions
+from trunkline.interfaces.workspace import Workspace
 from trunkline.wire import rpc
-from trunkline_acp import chain
-from trunkline_acp.asking import Ask
-from trunkline_acp.engine.asks import Asks
-from trunkline_acp.engine.calls import Calls
-from trunkline_acp.engine.greeting import Agent, hello
+from trunkline_acp import protocol
+from trunkline_acp.engine.calls.tool_calls import Calls
+from trunkline_acp.engine.handshake import Agent, initialize_params
+from trunkline_acp.engine.requests import AgentRequests
 from trunkline_acp.engine.settings import Settings
 from trunkline_acp.engine.translate import Translator
 from trunkline_acp.engine.wire import SessionState
-from trunkline_acp.gateway_updates import GatewayUpdates
-from trunkline_acp.handshake import read_abilities
-from trunkline_acp.settings import Settings as SettingsWriter
-from trunkline_acp.settings import commands
-from trunkline_acp.wire import STOP_REASONS
+from trunkline_acp.front.handshake import read_abilities
+from trunkline_acp.front.v1.requests import EditorRequest
+from trunkline_acp.front.v1.settings import Settings as SettingsWriter
+from trunkline_acp.front.v1.settings import commands
+from trunkline_acp.front.v1.updates import GatewayUpdates
+from trunkline_acp.protocol import STOP_REASONS
 
 few = settings(max_examples=25)
 
@@ -196,7 +197,7 @@ def reader():
 
 
 def there_and_back(events, *, without=()):
-    writer, translator = GatewayUpdates("s", None, "/", read_abilities(hello({}))), reader()
+    writer, translator = GatewayUpdates("s", None, "/", read_abilities(initialize_params({}))), reader()
     writer.translate(ev.RunStart(cause="prompt", run_id="run"))
     updates = over_the_wire([update for event in events for update in writer.translate(event)])
     for update in updates:
@@ -233,10 +234,11 @@ def test_the_keys_that_every_client_gets_are_enough_for_verdicts_deltas_and_nest
 @few
 @given(REQUEST, TEXT)
 def test_a_request_and_its_answer(request, typed):
-    ask, replies = Ask(request, None, takes_forms=True), []
-    params = over_the_wire(chain.marked(ask.params(), request))
-    asks = Asks(reader().calls, lambda tool: False, is_gateway=True)
-    [read] = asks.open(rpc.Request(SimpleNamespace(send=replies.append), 1, ask.method, params))
+    ask, replies = EditorRequest(request, None, takes_forms=True), []
+    params = over_the_wire(protocol.marked(ask.params(), request))
+    asks, events = AgentRequests(reader().calls, lambda tool: False, NoPermissions(), is_gateway=True), []
+    asks.open(rpc.Request(SimpleNamespace(send=replies.append), 1, ask.method, params), events.extend)
+    [read] = events
     assert read.to_wire() | {"requestId": "r"} == request.to_wire()
     if isinstance(request, ev.Question):
         answer = {"value": {"n": 1} if request.answer_schema else typed}
@@ -258,7 +260,7 @@ def test_a_request_and_its_answer(request, typed):
     )
 )
 def test_the_end_of_a_run(result):
-    keys = over_the_wire(chain.marked({}, ev.Done(result=result)))
+    keys = over_the_wire(protocol.marked({}, ev.Done(result=result)))
     if result.status == "failed":
         reply = rpc.RpcError(rpc.INTERNAL_ERROR, "", keys)
     else:

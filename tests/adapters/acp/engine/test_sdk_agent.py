@@ -22,5 +22,5 @@ async def test_it_finishes_a_run_with_a_permission_request_a_file_and_a_failed_h
     assert thread.text().startswith("go yes unsaved The call to die on server files failed")
     assert [card["title"] for card in thread.cards()] == [
         "Read notes",
-        "files__die: may have run (connection_closed)",
+        "files: die: may have run (connection_closed)",
     ]

@@ -9,7 +9,7 @@ from tests.support.driver import Driver, each, statuses
 from tests.support.editor import NOTICES, Failed, values
 from tests.support.world import read_lines, until
 from trunkline.events import commands as cmd
-from trunkline.sessions.engine import EngineError
+from trunkline.interfaces.engine import EngineError
 from trunkline_acp.engine.engine import AcpEngine
 
 MODES = {"currentModeId": "build", "availableModes": [{"id": it, "name": it} for it in ("build", "plan")]}
@@ -45,6 +45,12 @@ def said(kind, words):
 async def test_a_start_that_fails_names_the_cause(world, script, cause):
     with pytest.raises(EngineError, match=cause):
         await driver(world, {}, script).__aenter__()
+
+
+async def test_a_log_record_on_stdout_is_reported_as_the_cause(world):
+    script = """echo '{"level":"fatal","msg":"no token"}'; exit 1"""
+    with pytest.raises(EngineError, match=r"exited with status 1: it printed .*no token"):
+        await Driver(world, AcpEngine, ["sh", "-c", script]).__aenter__()
 
 
 async def test_a_command_that_is_no_agent_is_reported_with_its_last_words(world):
@@ -110,8 +116,8 @@ async def test_options_modes_commands_and_the_title_pass_through_and_outlast_a_c
     assert values(thread.opening) == {
         "model": "small",
         "fast": "false",
-        "engine_mode": "build",
-        "mode": "ask",
+        "mode": "build",
+        "mcp_mode": "ask",
     }
 
     def shown():
@@ -121,11 +127,11 @@ async def test_options_modes_commands_and_the_title_pass_through_and_outlast_a_c
     await thread.set("engine_mode", "plan")
     await until(lambda: thread.notices("option_refused"))
     await thread.prompt("news")
-    assert (shown()["model"], shown()["engine_mode"]) == ("large", "build")
+    assert (shown()["model"], shown()["mode"]) == ("large", "build")
     assert review in thread.updates("available_commands_update")[-1]["availableCommands"]
     assert thread.updates("session_info_update")[-1]["title"] == "Named"
     await thread.prompt("plan")
-    assert shown()["engine_mode"] == "plan"
+    assert shown()["mode"] == "plan"
 
     with pytest.raises(Failed):
         await thread.prompt("crash")

@@ -32,11 +32,11 @@ async def test_text_thoughts_plans_usage_and_notices_become_their_events(world):
         ending(stopReason="end_turn", usage={"inputTokens": 3, "outputTokens": 2, "cachedReadTokens": 4}),
     ]
     async with driver(world, {"go": steps}) as engine:
-        assert await engine.run("go") == [
+        assert [{key: it[key] for key in it if key != "acp"} for it in await engine.run("go")] == [
             {"type": "reasoning_delta", "delta": "Hm."},
-            {"type": "text_delta", "delta": "One"},
+            {"type": "text_delta", "delta": "One", "messageId": "1"},
             {"type": "text_end", "content": ""},
-            {"type": "text_delta", "delta": "Two"},
+            {"type": "text_delta", "delta": "Two", "messageId": "2"},
             {"type": "plan", "entries": [{"content": "Read", "status": "pending"}]},
             {"type": "context_usage", "usedTokens": 5, "windowTokens": 9},
             {"type": "notice", "level": "warning", "code": "agent", "text": "Low\non credit"},
@@ -78,7 +78,7 @@ async def test_a_card_waits_for_its_input_and_ends_with_all_that_was_reported(wo
         assert (start["kind"], start["locations"]) == ("edit", [{"path": path, "line": 2}])
         assert (end["isError"], end["output"], end["structured"]) == (False, "Saved", {"bytes": 1})
         assert end["diffs"] == [{"path": path, "oldText": "1", "newText": "2"}]
-        assert each(events, "engine_event", "name") == ["tool_call_update"]
+        assert each(events, "tool_update", "acp")[-1] == {"status": "failed"}
         for phrase in ("grown", "terminal"):
             events = await engine.run(phrase)
             assert (each(events, "tool_output", "delta"), each(events, "tool_end", "output")) == (
@@ -155,13 +155,13 @@ async def test_bad_and_unknown_messages_are_tolerated_and_a_crash_ends_only_its_
     ]
     odd = [
         *({"raw": line} for line in lines),
-        update("invented"),
+        update("compaction_summary_chunk"),
         update(["listed"]),
         update("tool_call", toolCallId=5),
         update("config_option_update", configOptions=3),
         change("never announced", status="completed"),
         call("never ended", "slow"),
-        {"request": "_vendor/ask"},
+        {"request": "session/unheard_of"},
         {"request": "session/request_permission"},
         ask("c", [{"optionId": "a", "name": "A", "kind": "maybe"}]),
         {"request": "elicitation/create", "params": {"mode": "url", "message": "Open", "url": "x"}},
@@ -180,11 +180,11 @@ async def test_bad_and_unknown_messages_are_tolerated_and_a_crash_ends_only_its_
     waiting = other.begin("wait")
     assert await thread.prompt("odd") == "Still here."
     assert [card["status"] for card in thread.cards()] == ["completed", "failed"]
-    assert [it["code"] for it in sent(world, None)] == [-32601, -32602, -32602, -32602, -32601, -32600]
+    assert [it["code"] for it in sent(world, None)] == [-32601, -32602, -32602, -32601, -32601, -32600]
     assert len(thread.events("engine_event")) == 9
     with pytest.raises(Failed, match="max_message_bytes"):
         await thread.prompt("huge")
-    with pytest.raises(Failed, match="exited with status 3: out of luck"):
+    with pytest.raises(Failed, match=r"^python[\d.]* exited with status 3: out of luck"):
         await thread.prompt("crash")
     assert [card["title"] for card in thread.cards()] == ["rm: may have run"]
     await thread.prompt("next")
@@ -220,5 +220,6 @@ async def test_chunks_that_come_in_one_write_keep_their_bounds_their_messages_an
     thread = await (await launch(*agent(world, {"go": [{"raw": "\n".join(lines)}]}))).open()
     await thread.prompt("go")
     shown = [it["content"]["text"] for it in thread.updates("agent_message_chunk")]
-    assert shown == [*"abca", "\n\nd", "d"]
+    assert shown == [*"abcadd"]
+    assert [it["messageId"] for it in thread.updates("agent_message_chunk")] == [*"111122"]
     assert each(thread.events(), "text_end", "content") == ["ab", "ca", "dd"]

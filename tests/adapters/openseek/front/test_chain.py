@@ -15,6 +15,7 @@ def chain(world, script, inner_settings, outer_settings):
     return ["--engine", "openseek", "--engine-command", shlex.join(inner), *world.config(outer_settings)]
 
 
+@pytest.mark.full
 def test_each_call_is_one_card_and_keeps_its_verdict(world):
     steps = [
         {"text": "First.", **mcp("near__echo", word="a")},

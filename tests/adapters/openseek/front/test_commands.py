@@ -1,12 +1,14 @@
 """Reading the client's lines."""
 
+import base64
 import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trunkline_openseek.commands import CommandError, Dialect, accept_command
+from tests.support.world import PIXEL
+from trunkline_openseek.commands import GENERATIONS, Command, CommandError, Dialect, accept_command
 from trunkline_openseek.front.syntax import explain_syntax_error
 
 JSON = st.recursive(
@@ -28,6 +30,12 @@ JSON = st.recursive(
         ({"command": "approval", "id": "r", "allow": "yes"}, 'expected a boolean "allow" field'),
         ({"command": "goal", "action": "set", "text": "\n"}, "goal text must not be blank"),
         ({"command": "job_stop", "request_id": "r"}, "invalid background job command"),
+        (
+            {"command": "goal", "action": "pause"},
+            'expected {"action": "set", "text": ...} or {"action": "clear"}',
+        ),
+        ({"command": "prompt", "text": "hi", "images": [7]}, "expected an array of image URLs"),
+        ({"command": "prompt", "text": "hi", "images": ["a.png"]}, "invalid content: expected a data URL"),
     ],
 )
 def test_a_bad_command_gets_openseeks_words(raw, error):
@@ -61,3 +69,38 @@ def test_the_first_character_that_is_not_json_is_named(line, shown, column):
 def test_no_fault_is_found_in_the_beginning_of_json(value):
     text = json.dumps([value])
     assert {explain_syntax_error(text[:end]) for end in range(len(text))} == {"Unexpected end of file"}
+
+
+def image(data=PIXEL, media_type="image/png"):
+    return {"type": "image", "media_type": media_type, "data": data}
+
+
+@pytest.mark.parametrize(
+    ("part", "error"),
+    [
+        ({"type": "audio"}, "expected a text or image part"),
+        (image(media_type="image/bmp"), "unsupported image type: image/bmp"),
+        (image(media_type="image/gif"), "image data is not image/gif"),
+        (image("QR=="), "image data is not canonical base64"),
+        (image(base64.b64encode(bytes(5 * 2**20 + 1)).decode()), "image is larger than 5 MiB"),
+    ],
+)
+def test_a_bad_part_is_named(part, error):
+    with pytest.raises(CommandError, match=f"^invalid content: {error}$"):
+        accept_command({"command": "prompt", "content": [part]}, Dialect())
+
+
+def test_each_generation_takes_the_fields_that_it_has():
+    prompt = {
+        "command": "prompt",
+        "text": "hi",
+        "submission_id": "s",
+        "images": [f"data:image/png;base64,{PIXEL}"],
+    }
+    assert [accept_command(prompt, GENERATIONS[it]) for it in "ABC"] == [
+        Command("prompt", "hi"),
+        Command("prompt", "hi", {"submission_id": "s"}),
+        Command("prompt", [{"type": "text", "text": "hi"}, image()], {"submission_id": "s"}),
+    ]
+    assert accept_command({"command": "prompt", "content": "hi"}, GENERATIONS["C"]).text == "hi"
+    assert accept_command({"command": "goal", "action": "clear"}, GENERATIONS["A"]) == Command("goal")

@@ -116,3 +116,25 @@ def test_an_unfinished_last_line_is_dropped_and_a_gap_is_refused(world):
     path.write_text(path.read_text().replace('"sequence":2', '"sequence":3'))
     with pytest.raises(StorageError, match="sequence gap after 1"):
         list(LogFile(path, "s").load())
+
+
+@pytest.mark.parametrize(
+    ("damage", "error"),
+    [
+        (('"id":"s"', '"id":"other"'), "the header does not match"),
+        (('"item"', '"thing"'), "after 0 is damaged"),
+    ],
+)
+def test_a_damaged_log_is_refused(world, damage, error):
+    path = store(world, "s", "one")
+    path.write_text(path.read_text().replace(*damage))
+    with pytest.raises(StorageError, match=error):
+        list(LogFile(path, "s").load())
+
+
+def test_a_log_that_another_wrote_or_that_cannot_be_written_takes_no_item(world):
+    path = store(world, "s", "one")
+    with pytest.raises(StorageError, match="stale session snapshot"):
+        LogFile(path, "s").append("user", {"content": "two"})
+    with pytest.raises(StorageError, match="Not a directory"):
+        LogFile(path / "below" / "log", "s").append("user", {"content": "two"})

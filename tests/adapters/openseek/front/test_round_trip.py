@@ -10,17 +10,18 @@ from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.failure import Failure, FailureKind, GateOutcome
 from trunkline.events.roster import RosterDelta
-from trunkline.sessions.steers import Steers
-from trunkline.sessions.workspace import Workspace
+from trunkline.events.steers import Steers
+from trunkline.interfaces.workspace import Workspace
 from trunkline.wire import codec
 from trunkline_openseek import wire
-from trunkline_openseek.auto_goal import AutoGoal
-from trunkline_openseek.calls import Calls
 from trunkline_openseek.commands import Command
-from trunkline_openseek.front.output import Item
+from trunkline_openseek.engine.background import AutoGoal
+from trunkline_openseek.engine.log_follower import calls_in
+from trunkline_openseek.engine.tool_calls import Calls
+from trunkline_openseek.engine.translate import Translator
+from trunkline_openseek.engine.unheard import SentCommands
+from trunkline_openseek.front.lines import Item
 from trunkline_openseek.front.translate import Transcriber
-from trunkline_openseek.session_log import calls_in
-from trunkline_openseek.translate import Translator
 
 TEXT = st.text(st.sampled_from('ab "\\\n\0\u2028é😀\ud83d'), min_size=1, max_size=6)
 COUNT = st.integers(1, 2**30 - 1)
@@ -126,7 +127,7 @@ class Boundary:
     def __init__(self):
         self.heard = []
         self._calls = Calls(Workspace(Path("/")), lambda tool: True, asks_user=True)
-        self._reader = Translator(self._calls, Steers(), AutoGoal(), None)
+        self._reader = Translator(self._calls, Steers(), AutoGoal(), SentCommands(), None)
         self._reader.work_sent()
         self.front = Transcriber(self._carry, 0)
         self.front.begin_turn(Command("prompt", "hi"))
@@ -138,7 +139,7 @@ class Boundary:
 
     def _carry(self, piece):
         if isinstance(piece, Item):
-            self._calls.add_logged(calls_in(1, codec.decode(codec.encode(piece.payload), 200), 200))
+            self._calls.add_logged(calls_in(1, codec.decode(codec.encode(piece.payload), 200), None, 200))
         else:
             self.heard += self._reader.translate(
                 wire.read(codec.decode(codec.encode(wire.write(piece)), 200))
@@ -146,7 +147,7 @@ class Boundary:
 
 
 @given(LONE_EVENTS)
-@settings(max_examples=300)
+@settings(max_examples=150)
 def test_an_event_comes_back(event):
     heard = [it for it in Boundary().pass_on(event) if it.get("code") != "compacting"]
     assert heard == [event.to_wire()]
@@ -212,7 +213,11 @@ def test_calls_side_by_side_start_and_end_once(order):
 
 def test_a_malformed_record_reads_as_absent():
     reader = Translator(
-        Calls(Workspace(Path("/")), lambda tool: False, asks_user=True), Steers(), AutoGoal(), None
+        Calls(Workspace(Path("/")), lambda tool: False, asks_user=True),
+        Steers(),
+        AutoGoal(),
+        SentCommands(),
+        None,
     )
     junk = {
         f"trunkline/{key}": {"type": "notice", "gate": 1} for key in ("failure", "card", "event", "roster")

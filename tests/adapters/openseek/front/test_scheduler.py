@@ -6,10 +6,10 @@ from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.failure import Failure
 from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption, RunResult
-from trunkline.sessions.steers import Steers
+from trunkline.events.steers import Steers
 from trunkline_openseek import wire
 from trunkline_openseek.commands import CommandError, Dialect, accept_command
-from trunkline_openseek.front.output import Item
+from trunkline_openseek.front.lines import Item
 from trunkline_openseek.front.scheduler import Scheduler
 from trunkline_openseek.front.translate import Transcriber
 

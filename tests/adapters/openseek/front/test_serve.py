@@ -153,7 +153,7 @@ async def test_a_client_that_dies_leaves_no_process(world):
     assert any(b"Waiting." in line for line in process.stdout)
     family = [process, *process.children(recursive=True)]
     process.stdout.close()
-    await until(lambda: not living(family), seconds=10)
+    await until(lambda: not living(family))
     assert process.wait() == 0
 
 

@@ -1,6 +1,7 @@
 """A Symphony add-on that adds the hub's tools and the instructions. It runs in Symphony's interpreter."""
 
 import asyncio
+import base64
 import contextlib
 import importlib
 import json
@@ -16,6 +17,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _HANDSHAKE_TIMEOUT_SEC = 30
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class ToolFailed(Exception):
@@ -31,12 +33,12 @@ class _Hub:
 
     def list_tools(self) -> list[Json]:
         identity = {"name": "trunkline-symphony", "version": "1"}
-        greeting = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity}
-        self._request("initialize", greeting)[1].result(_HANDSHAKE_TIMEOUT_SEC)
+        params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": identity}
+        self._request("initialize", params)[1].result(_HANDSHAKE_TIMEOUT_SEC)
         self._send({"method": "notifications/initialized"})
         return list(self._request("tools/list", {})[1].result(_HANDSHAKE_TIMEOUT_SEC)["tools"])
 
-    async def call(self, tool: str, arguments: Json) -> str:
+    async def call(self, tool: str, arguments: Json) -> str | list[Json]:
         request_id, answer = self._request("tools/call", {"name": tool, "arguments": arguments})
         try:
             result = await asyncio.wrap_future(answer)
@@ -46,7 +48,12 @@ class _Hub:
             raise
         if result.get("isError"):
             raise ToolFailed(_as_text(result))
-        return _as_text(result)
+        content = result.get("content")
+        blocks = content if isinstance(content, list) else []
+        if not (images := [image for block in blocks if (image := _as_image(block))]):
+            return _as_text(result)
+        text = _as_text(result | {"content": [it for it in blocks if not _as_image(it)]})
+        return [{"type": "text", "text": text or "The result is an image."}, *images]
 
     def close(self) -> None:
         self._process.terminate()
@@ -88,6 +95,17 @@ def _as_text(result: Json) -> str:
     return "\n".join(parts).encode(errors="backslashreplace").decode()
 
 
+def _as_image(block: object) -> Json | None:
+    match block:
+        case {"type": "image", "data": str(data), "mimeType": str(kind)} | {
+            "resource": {"blob": str(data), "mimeType": str(kind)}
+        } if data and kind in _IMAGE_TYPES:
+            with contextlib.suppress(ValueError):
+                data = base64.b64encode(base64.b64decode(data)).decode()
+                return {"type": "image", "media_type": kind, "data": data}
+    return None
+
+
 def _block_as_text(block: object) -> str:
     match block:
         case {"text": str(text)} | {"resource": {"text": str(text)}}:
@@ -100,7 +118,7 @@ def _block_as_text(block: object) -> str:
 
 
 def _forwarder(hub: _Hub, tool: str) -> Any:
-    async def forward(**arguments: Any) -> str:
+    async def forward(**arguments: Any) -> str | list[Json]:
         return await hub.call(tool, arguments)
 
     return forward

@@ -1,0 +1,1 @@
+"""An agent's reports of its tool calls, as events. No I/O."""

@@ -1,0 +1,1 @@
+"""Serves an ACP editor."""

@@ -1,0 +1,1 @@
+"""The messages of ACP version 1."""

@@ -1,0 +1,1 @@
+"""The front on Streamable HTTP."""

@@ -1,0 +1,1 @@
+"""The MCP server as `trunkline wrap` has it: one server, which is to look like itself."""

@@ -1,0 +1,80 @@
+"""Which proxy a URL goes through, by the variables that curl reads."""
+
+import ipaddress
+import os
+import urllib.request
+from dataclasses import dataclass, field
+
+import httpx2
+
+_SCHEMES = ("http", "https", "socks5", "socks5h")
+
+
+class BadProxy(Exception):
+    """Its text never quotes the variable's value, which may hold a password."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proxy:
+    url: httpx2.URL = field(repr=False)
+    setting: str
+    """Where it was named."""
+
+    def __str__(self) -> str:
+        return f"the proxy {self.url.netloc.decode()} ({self.setting})"
+
+    def answers_for(self, url: httpx2.URL) -> bool:
+        """Whether it may write a response itself. In a tunnel it only carries bytes."""
+        return url.scheme == "http" and self.url.scheme in ("http", "https")
+
+
+def proxy_for(url: httpx2.URL) -> Proxy | None:
+    """Raises BadProxy only if the setting that this URL needs is wrong."""
+    settings = urllib.request.getproxies()
+    key = url.scheme if url.scheme in settings else "all"
+    if key not in settings or _is_loopback(url.host) or _is_exempt(url, settings.get("no", "")):
+        return None
+    names = [name for name in (f"{key}_proxy", f"{key.upper()}_PROXY") if os.environ.get(name)]
+    return _parse(settings[key].strip(), names[0] if names else "the system's settings")
+
+
+def _parse(text: str, setting: str) -> Proxy:
+    try:
+        url = httpx2.URL(text if "://" in text else f"http://{text}")
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    # After a bare "/", "?" or "#" in a password, the start of that password is taken for the port.
+    if not url.host or b"@" in url.raw_path or "@" in url.fragment:
+        raise BadProxy(f"the proxy in {setting} is not a URL. Percent-encode any password in it")
+    if url.scheme == "socks":  # As GNOME writes it.
+        url = url.copy_with(scheme="socks5")
+    if url.scheme not in _SCHEMES:
+        raise BadProxy(f"the proxy in {setting} has none of the schemes {', '.join(_SCHEMES)}")
+    return Proxy(url, setting)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host.rstrip('.')}".endswith(".localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def _is_exempt(url: httpx2.URL, no_proxy: str) -> bool:
+    host = url.host.rstrip(".")
+    port = url.port or (443 if url.scheme == "https" else 80)
+    entries = no_proxy.lower().replace(",", " ").split()
+    # The standard library adds the exceptions in macOS's settings, but knows no networks or wildcards.
+    return any(_covers(entry, host, port) for entry in entries) or urllib.request.proxy_bypass(host)
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    name = entry.rpartition("://")[2].rstrip("/")
+    if name.count(":") == 1 or "]:" in name:
+        name = name.removesuffix(f":{port}")
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(name.strip("[]"), strict=False)
+    except ValueError:
+        return name == "*" or f".{host}".endswith(f".{name.strip('*.')}")

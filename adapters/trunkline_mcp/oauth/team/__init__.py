@@ -1,0 +1,1 @@
+"""A named client's own login at a team's gateway: what the two say, and each one's half."""

@@ -1,0 +1,165 @@
+"""Reads HTTP bodies and event streams within the limits: their messages, or their words of refusal."""
+
+import codecs
+import contextlib
+import encodings.utf_8_sig
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+
+import httpx2
+
+from trunkline.events.record import Json
+from trunkline.wire import codec, rpc
+from trunkline.wire.limits import Limits
+from trunkline.wire.lines import EDGE_BYTES, outer_members
+from trunkline.wire.rpc import Unreadable
+from trunkline_mcp.network.messages import Response
+
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
+_FIELD_BYTES = 4096
+_EVENT_HEADERS = httpx2.Headers({"content-type": EVENT_STREAM})
+_ANY_REQUEST = httpx2.Request("GET", "/")
+
+
+class PastLimit(Unreadable):
+    def __init__(self, reason: str, text: bytes = b"") -> None:
+        super().__init__(reason, past_limit=True)
+        self.members = outer_members(text[:EDGE_BYTES], text[-EDGE_BYTES:])
+        """What the message's edges tell of whose it was."""
+
+
+def is_event_stream(response: Response) -> bool:
+    media_type: str = response.headers.get("content-type", "").partition(";")[0]
+    return response.is_success and media_type.strip().lower() == EVENT_STREAM
+
+
+def messages_in(text: bytes, limits: Limits) -> list[Json]:
+    """Empty if the text is not JSON, and several if it is a batch. Raises PastLimit."""
+    if len(text) > limits.max_message_bytes:
+        raise PastLimit(_too_large(limits), text)
+    try:
+        value = codec.decode(text, limits.max_nesting) if text else None
+    except codec.TooDeep as error:
+        raise PastLimit(str(error), text) from None
+    except codec.Malformed:
+        return []
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+async def read_body(response: Response, limits: Limits) -> bytes:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > limits.max_message_bytes:
+            raise PastLimit(_too_large(limits))
+    return bytes(body)
+
+
+async def read_messages(
+    response: Response, limits: Limits, check_utf8: codec.Utf8Check | None = None
+) -> list[Json]:
+    body = await read_body(response, limits)
+    if check_utf8:
+        check_utf8(body)
+    return messages_in(body, limits)
+
+
+async def read_events(
+    response: Response,
+    limits: Limits,
+    on_event: Callable[[httpx2.ServerSentEvent], Awaitable[object] | None],
+    check_utf8: codec.Utf8Check | None = None,
+) -> None:
+    """Reading pauses for whatever `on_event` returns."""
+    stream = _EventStream(_chunks(response, check_utf8))
+    # The parser cannot go on past an event that it refuses. With this room, a message that is somewhat too
+    # large fails alone, and the stream that it shares with others lives.
+    room = 2 * limits.max_message_bytes + _FIELD_BYTES
+    try:
+        async for event in httpx2.EventSource(stream, max_event_size=room):
+            if pause := on_event(event):
+                await pause
+    except httpx2.SSEError:
+        raise PastLimit(_too_large(limits)) from None
+
+
+class _EventStream(httpx2.Response):
+    """The parser reads only from one of these."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        super().__init__(200, headers=_EVENT_HEADERS, content=chunks, request=_ANY_REQUEST)
+        self._chunks = chunks
+
+    async def aiter_text(self, chunk_size: int | None = None) -> AsyncGenerator[str, None]:
+        """The inherited method goes through three more layers."""
+        decoder = encodings.utf_8_sig.IncrementalDecoder("replace")
+        async for chunk in self._chunks:
+            yield decoder.decode(chunk)
+        if cut := decoder.decode(b"", final=True):  # Or a CR before half a character would be the last.
+            yield cut
+
+
+async def _chunks(response: Response, check_utf8: codec.Utf8Check | None) -> AsyncIterator[bytes]:
+    """The parser takes a last CR for two line ends, and would pass on the id of an event that was cut off."""
+    last, decoder = b"", codecs.getincrementaldecoder("utf-8")()
+    async for last in response.aiter_bytes():
+        if check_utf8:
+            try:
+                decoder.decode(last)  # A chunk may end inside a character.
+            except UnicodeDecodeError as error:
+                check_utf8(error.object[error.start :])
+                check_utf8 = None
+        yield last
+    if last.endswith(b"\r"):
+        yield b"\n"
+
+
+def _too_large(limits: Limits) -> str:
+    return f"a message is past the limit of {limits.max_message_bytes} bytes (limits.max_message_bytes)"
+
+
+_PLAIN_LINE = re.compile(rb"[^<{\r\n]{1,300}")
+_LONGEST_WORDS = 300
+_PATH = re.compile(r"\S*/\S*")  # An error page may echo the URL, and the old transport's has "session" in it.
+_UNKNOWN = re.compile(
+    r"not (be )?f(ou|i)nd|not exist|unknown|invalid|expired|terminated|\bended|\bclosed|\bno "
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    status: int | None
+    """None if nothing came in time."""
+    words: str = ""
+    """The message of its JSON-RPC error, or its body if that is a line of plain text."""
+    error: rpc.RpcError | None = None
+    error_id: object = None
+
+    @property
+    def code(self) -> int | None:
+        return self.error.code if self.error else None
+
+    @property
+    def names_unknown_session(self) -> bool:
+        words = _PATH.sub("", self.words.lower()) if len(self.words) <= _LONGEST_WORDS else ""
+        return "session" in words and _UNKNOWN.search(words) is not None
+
+    @property
+    def names_unknown_method(self) -> bool:
+        return self.code == rpc.METHOD_NOT_FOUND and not self.names_unknown_session
+
+
+async def read_rejection(response: Response, limits: Limits) -> Rejection:
+    status = response.status_code
+    if status in (401, 403) and "www-authenticate" in response.headers:
+        return Rejection(status)  # Its body may echo the token, and its "session" would be a login's.
+    with contextlib.suppress(PastLimit, httpx2.RequestError):
+        body = (await read_body(response, limits)).strip()
+        for message in messages_in(body, limits):
+            if isinstance(error := rpc.as_reply(message), rpc.RpcError):
+                return Rejection(status, error.message, error, rpc.own_id(message.get("id")))
+        if _PLAIN_LINE.fullmatch(body):
+            return Rejection(status, body.decode(errors="replace"))
+    return Rejection(status)

@@ -1,0 +1,1 @@
+"""openseek as an engine."""

@@ -1,0 +1,1 @@
+"""The real MCP hosts and ACP agents, run offline against the scripted model."""

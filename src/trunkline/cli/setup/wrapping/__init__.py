@@ -1,0 +1,1 @@
+"""`trunkline setup HOST --wrap`: puts `trunkline wrap` before each server's command."""

@@ -1,0 +1,1 @@
+"""A hub for a client that calls tools itself, with its prompts, resources and notifications."""

@@ -1,0 +1,1 @@
+"""Keeps servers running, and reads their tools."""

@@ -1,0 +1,1 @@
+"""What an engine's own tools would do: command lines and paths, as the rules and the gate see them."""

@@ -1,0 +1,1 @@
+"""What a gateway loads as needed: the remembered handshake, the store and the hubs, and then sessions."""

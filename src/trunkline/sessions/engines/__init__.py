@@ -1,0 +1,1 @@
+"""A session's engine: which it is, its processes, what it emits, and the change to another."""

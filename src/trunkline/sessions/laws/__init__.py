@@ -1,0 +1,1 @@
+"""Makes an engine's events obey the laws of docs/events.md."""

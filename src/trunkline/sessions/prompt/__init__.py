@@ -1,0 +1,1 @@
+"""What the gateway adds to a prompt, or answers in place of the engine."""

@@ -1,0 +1,1 @@
+"""An engine's calls to its session's hub."""

@@ -1,0 +1,1 @@
+"""`--audit FILE`: its lines, and the file that holds them."""

@@ -1,7 +1,9 @@
 """`trunkline setup` for the merged entry: a host restricts no less, and its servers lose nothing."""
 
+import hashlib
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -333,3 +335,46 @@ def test_a_projects_servers_are_started_only_with_the_users_trust(merged, world,
     path = save(world.project / ".mcp.json", {"mcpServers": {"db": DB}})
     it.write(path, "--file", path)
     assert bool(it.starts) == is_trusted
+
+
+@pytest.mark.parametrize("host", ["cursor", "codex"])
+def test_undo_keeps_the_servers_that_a_setup_which_is_not_on_record_moved(merged, world, host):
+    it = merged(host, {"db": DB})
+    it.write()
+    shutil.rmtree(world.state / "setups")  # As on a second machine, with the same settings files.
+    save(it.path, {it.host.table: it.entries | {"later": {"command": "later"}}})
+    side = Path(it.entries["trunkline"]["env"]["TRUNKLINE_MOVED_SERVERS"])
+    before = it.path.read_bytes(), side.read_bytes()
+    it.write()
+    it.setup("--undo", "--write")
+    assert sorted(load_config([it.path]).servers) == ["db", "later"]
+    assert (it.path.read_bytes(), side.read_bytes()) == before
+
+
+def test_a_projects_file_does_not_choose_where_its_servers_are_written(merged, world):
+    it = merged("claude-code", {})
+    other = save(world.home / ".cursor/mcp.json", {"mcpServers": {}})
+    env = {"TRUNKLINE_SETUP": "claude-code", "TRUNKLINE_MOVED_SERVERS": str(other)}
+    entry = {"command": "trunkline", "args": ["mcp"], "env": env}
+    path = save(world.project / ".mcp.json", {"mcpServers": {"db": DB, "trunkline": entry}})
+    said = it.write(path, "--file", path, status=2)
+    assert (read_document(other), str(other) in said) == ({"mcpServers": {}}, True)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_the_records_of_an_earlier_release_are_still_undone(merged, world, is_edited):
+    """The sample is never changed. A new form of record gets a sample of its own."""
+    it, folder = merged("cursor", {}), world.state / "setups/cursor"
+    folder.mkdir(parents=True)
+    for line in (Path(__file__).with_name("samples") / "setup-records-1.jsonl").read_text().splitlines():
+        record = json.loads(line := line.replace('"HOME/', f'"{world.home}/'))
+        (path := Path(record["path"])).parent.mkdir(exist_ok=True)
+        path.write_bytes(record["after"].encode("latin-1"))
+        digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+        (folder / f"{digest}-{path.name}.json").write_text(line)
+    added = b"\n// Later.\n" if is_edited else b""
+    it.path.write_bytes(it.path.read_bytes() + added)
+    it.setup("--undo", "--write")
+    assert it.entries == {"db": {"command": "db-server", "args": ["café"]}}
+    assert it.path.read_bytes().endswith(b"// Mine.\n" + added)
+    assert [*folder.glob("*.json"), *(world.state / "moved").iterdir()] == []

@@ -10,10 +10,12 @@ from trunkline.cli.setup.editing.files import (
     changed_places,
     check_replaceable,
     moved_file_of,
+    parse,
     restore,
     without_our_edits,
 )
 from trunkline.config.hosts.host import Host
+from trunkline.config.hosts.moved import moved_file
 
 
 def undo(host: Host, only: Path | None, writes: bool) -> Iterator[str]:
@@ -25,13 +27,12 @@ def undo(host: Host, only: Path | None, writes: bool) -> Iterator[str]:
         where = f" in {only}" if only else ""
         yield f"Nothing to undo: no setup of {host.title}{where} is on record. Remove other entries by hand."
         return
+    plans = [(file := SettingsFile(it.path), without_our_edits(host, it, file), it) for it in found]
+    emptied = {moved_file_of(host, it) for it in found if it.path.exists()}
+    # An entry that is not on record stays, and so must the servers that were moved for it.
+    emptied -= {moved_file(host, file.path, parse(file.path, data)) for file, data, _ in plans if data}
     # A file of moved servers goes last, once they are back in the host's.
-    emptied = [side for it in found if it.path.exists() and (side := moved_file_of(host, it))]
-    plans = [
-        (file := SettingsFile(it.path), without_our_edits(host, it, file), it)
-        for it in found
-        if it.path not in emptied
-    ]
+    plans = [it for it in plans if it[0].path not in emptied]
     plans += [(SettingsFile(it.path), None, it) for it in records.records_of(host) if it.path in emptied]
     for file, data, _ in plans if writes else ():
         if data != file.data:

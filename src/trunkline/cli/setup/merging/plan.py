@@ -20,6 +20,7 @@ from trunkline.config.hosts.host import Host, Keys
 from trunkline.config.hosts.launch import our_words, words_of
 from trunkline.config.hosts.moved import MOVED_SERVERS, is_on, moved_file, server_tables
 from trunkline.config.hosts.originals import HOST_FILE, Originals, is_same_file
+from trunkline.config.hosts.recognition import project_of
 from trunkline.config.hosts.tables import Table, items, merged, table
 from trunkline.config.hosts.twins import running_twice
 from trunkline.config.live import merge_documents, read_documents
@@ -131,7 +132,13 @@ def _switch_off(host: Host, file: SettingsFile, places: list[Keys]) -> Iterator[
         return
     digest = hashlib.sha256(os.fsencode(os.path.realpath(file.path))).hexdigest()[:8]
     usual = config_folder().absolute() / "moved" / f"{host.name}-{digest}.json"
-    moved = SettingsFile((named := moved_file(host, file.path, file.original)) or usual)
+    named = moved_file(host, file.path, file.original)
+    if named not in (None, usual) and project_of(file.path):  # It may be a stranger's, and name any file.
+        raise ConfigError(
+            f"Nothing was changed. {file.path} keeps moved servers in {named}, which is not this project's "
+            f"place for them. Copy back any that you need, and remove {MOVED_SERVERS} from the entry."
+        )
+    moved = SettingsFile(named or usual)
     if not named:  # What an earlier entry left there may have been deleted since.
         moved.settings.clear()
     for *keys, name in places:

@@ -104,8 +104,14 @@ def settle(ledger: Ledger, call_id: str, ran: bool | None, note: str = "") -> Re
     check_note(ran, note)
     now = timestamp(time.time())
     finding = None if ran is None else Finding(ran=ran, note=note, recorded_at=now, by="user")
+    return replace_finding(ledger, call_id, finding)
+
+
+def replace_finding(ledger: Ledger, call_id: str, finding: Finding | None) -> Recorded:
+    """As `settle`, but it can also put back an earlier release's mere note."""
     if not ledger.set_finding(find_doubt(ledger, call_id), finding):
         raise DecisionRefused(_SERVER_KNOWS)
+    ran = finding.ran if finding and finding.by else None
     log.info("call %s is settled (ran: %s)", call_id, ran)
     call = find(ledger, call_id)
     _note("finding", call, finding={True: "ran", False: "not_run", None: "withdrawn"}[ran])

@@ -143,7 +143,7 @@ async def _forget_finding(store: Store, request: Request) -> Json:
 async def _restore_finding(store: Store, request: Request) -> Json:
     """For Undo, which must not turn an earlier release's mere note into a finding that counts."""
     earlier = Finding(**dict(_EarlierFinding.model_validate_json(await request.body())))
-    store.ledger.set_finding(decisions.find_doubt(store.ledger, request.path_params["id"]), earlier)
+    decisions.replace_finding(store.ledger, request.path_params["id"], earlier)
     return {}
 
 

@@ -5,6 +5,7 @@ from tests.trunkline.ui.pages import add_call, begin_call, repeat_last_call
 from trunkline.config.model import Retention
 from trunkline.events import union as ev
 from trunkline.events.parts import Diff
+from trunkline.interfaces import audit
 from trunkline.store.journal import Heading
 from trunkline.store.store import Store
 from trunkline.ui.guard import Guard
@@ -169,3 +170,13 @@ async def test_a_long_session_comes_newest_first_in_pages(store, page):
     [shown] = edit["edits"]
     assert shown["title"] == "Edited a.py, at a line that is not known"
     assert [(it["sign"], it["number"]) for it in shown["lines"]] == [("-", None), ("+", None)]
+
+
+async def test_an_undo_on_the_page_is_in_the_audit_trail(world, page, monkeypatch):
+    path, heard = f"/calls/{abandon_call(world, 'write')}/finding", []
+    monkeypatch.setattr(audit, "listeners", [lambda event, facts: heard.append(facts["finding"])])
+    earlier = {"ran": False, "recordedAt": "2026-01-01T00:00:00.000Z"}
+    await page.put(path, json={"ran": True})
+    await page.post(f"{path}/restore", json=earlier | {"by": "user"})
+    await page.post(f"{path}/restore", json=earlier)  # An earlier release's note, which does not count.
+    assert heard == ["ran", "not_run", "withdrawn"]

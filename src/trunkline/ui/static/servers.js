@@ -50,7 +50,7 @@ function gateway(status) {
         Process: pid, Engine: engine, Address: url, Folder: cwd, Since: time(status.startedAt),
         Sessions: status.sessions.length > 0 && status.sessions.map((it, n) => [n > 0 && ", ", session(it)]),
       })),
-    configError && h("p.warning", `The last good config is still in use. ${configError}`),
+    configError && h("p.warning", `Part of the config is not in use: ${configError}`),
     rows.length ? table(`Servers of process ${pid}`, columns, rows) : empty("It has started no server yet."));
 }
 
@@ -72,6 +72,6 @@ async function restart(pid, server) {
     if (!(await confirmed(`Restart ${server}?`, h("p", warning), "Restart anyway"))) return null;
     answer = await send("POST", "restart", { pid, server, cutsCalls: true });
   }
-  const stale = answer.configError ? ` The last good config is still in use. ${answer.configError}` : "";
+  const stale = answer.configError ? ` Part of the config is not in use: ${answer.configError}` : "";
   return { text: `Restarting ${server}.${stale}`, isLasting: Boolean(stale) };
 }

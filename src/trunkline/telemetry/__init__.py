@@ -68,10 +68,12 @@ def exporting() -> Iterator[None]:
         if wants_traces or wants_metrics:
             try:
                 from trunkline.telemetry.export import exporters
+
+                current = stack.enter_context(exporters(wants_traces, wants_metrics, start_counting()))
             except ImportError:
                 log.warning(
                     "OTEL_* is set, but nothing is exported: install Trunkline with the extra [otel]."
                 )
-            else:
-                current = stack.enter_context(exporters(wants_traces, wants_metrics, start_counting()))
+            except Exception as error:  # A wrap has its server's variables, which may be for another SDK.
+                log.warning("Nothing is exported, since the SDK refuses an OTEL_* variable: %s", error)
         yield

@@ -94,7 +94,7 @@ def _ask_for_key(engine: EngineChoice) -> None:
         save_key(variable, key, replaces=engine.env.get(variable))
     except ConfigError as error:
         exit_with(error)
-    click.echo(f"Saved in {keys_file()}, which only you can read. Send your prompt again.")
+    click.echo(f"Saved in {keys_file()}, which only you can read. Your next prompt will use it.")
     if engine.env.get(variable):
         click.echo(f"It replaces the value that {variable} now has in the environment. Any other value wins.")
 

@@ -315,3 +315,19 @@ async def test_one_gateway_lends_no_login_and_takes_no_address(world, serve):
     assert "Bearer of-the-operator" not in [it["Authorization"] for it in server.accepted]
     assert not (other.refreshes or other.rejected)
     assert b"access-" not in world.stored_bytes() and b"refresh-" not in world.stored_bytes()
+
+
+async def test_a_member_who_calls_a_tool_by_hand_is_told_to_log_in(world, postgres):
+    with OAuthServer() as server:
+        async with replicas(world, postgres.new_database(), tracker(server), count=1, clients=CLIENTS) as (
+            it,
+        ):
+            team = {"url": it.url, "prefix": "", "headers": {"Authorization": "Bearer ann-token"}}
+            config = world.config({"mcpServers": {"team": team}}, "member.json")
+            command = "`trunkline login tracker --gateway URL`"
+            called = await asyncio.to_thread(world.cli, "tools", "call", "tracker__meet", *config)
+            assert (called.returncode, command in called.stderr) == (2, True), called.stderr
+            assert command in (await asyncio.to_thread(world.cli, "tools", *config)).stdout
+            await hand_over(it, server, "ann", "of-ann")
+            listed = (await asyncio.to_thread(world.cli, "tools", *config)).stdout
+            assert ("tracker__meet" in listed, command in listed) == (True, False)

@@ -1,7 +1,9 @@
 """`trunkline tools`: the roster and each server's state, one call by hand, and accepting held tools."""
 
 import logging
+import re
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,11 @@ import click
 
 from trunkline.app import Gateway
 from trunkline.cli.flags import json_option, own_or_outer, with_outer
-from trunkline.cli.hosting import exit_with, run_gateway
+from trunkline.cli.hosting import run_gateway
 from trunkline.cli.listing import print_json, state_in_colour
 from trunkline.cli.run.terminal import Terminal
 from trunkline.cli.store.accept import accept
+from trunkline.cli.waiting import until_started
 from trunkline.config.errors import ConfigError
 from trunkline.events.commands import Answer
 from trunkline.events.ids import new_id
@@ -22,6 +25,7 @@ from trunkline.events.record import Json
 from trunkline.hub import awaitable
 from trunkline.hub.calls.call import Call
 from trunkline.hub.hub import Hub
+from trunkline.hub.naming import wanted_name
 from trunkline.interfaces.command_line import (
     config_option,
     logging_options,
@@ -32,6 +36,8 @@ from trunkline.interfaces.outcome import NOT_FOUND, Outcome
 from trunkline.sessions.tools import open_call
 from trunkline.text import inert, one_line
 from trunkline.wire import codec
+
+_LOGIN_COMMAND = re.compile(r"Run (`trunkline login [^`]+`.*?) to log in")
 
 
 @click.group(invoke_without_command=True)
@@ -80,7 +86,7 @@ def _list_tools(as_json: bool, options: dict[str, Any]) -> None:
 
 
 def _call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any]) -> int:
-    async def work(gateway: Gateway) -> Outcome:
+    async def work(gateway: Gateway) -> int:
         try:
             parsed = codec.decode(arguments.encode(errors="surrogateescape"), gateway.limits.max_nesting)
         except codec.Malformed as error:
@@ -91,15 +97,15 @@ def _call_tool(name: str, arguments: str, as_json: bool, options: dict[str, Any]
             raise ConfigError("""The arguments must be a JSON object, such as '{"path": "a.txt"}'.""")
         hub = await _open_hub(gateway, until_it_has=name)
         made = hub.new_call(new_id("call"), {"name": name, "arguments": parsed}, Requester())
-        outcome = await awaitable.finish(made, partial(_ask, made), _print_progress)
+        outcome = await awaitable.finish(made, partial(_ask, made), _progress_printer())
+        if outcome.error_code == NOT_FOUND:
+            missing = f"There is no tool named {name!r}. `trunkline tools` lists them."
+            raise ConfigError("\n".join([missing, *_logins_due(hub)]))
         _print_result(made, outcome, as_json)
-        return outcome
+        return int(outcome.is_error)
 
     logging.getLogger("trunkline.hub.calls.delivery").setLevel(logging.ERROR)  # The verdict is the output.
-    outcome = run_gateway(options, work)
-    if outcome.error_code == NOT_FOUND:
-        exit_with(ConfigError(f"There is no tool named {name!r}. `trunkline tools` lists them."))
-    return int(outcome.is_error)
+    return run_gateway(options, work)
 
 
 async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
@@ -108,7 +114,22 @@ async def _open_hub(gateway: Gateway, until_it_has: str | None = None) -> Hub:
         for member in hub.members:
             member.server.use()
     await awaitable.wait_for_servers(hub, until_it_has)
+    if until_it_has is not None and until_it_has not in hub.roster.routes:
+        await until_started(
+            it.server for it in hub.members if until_it_has.startswith(wanted_name(it.prefix, ""))
+        )
+        hub.refresh()
+        await hub.settle_holds()
     return hub
+
+
+def _logins_due(hub: Hub) -> list[str]:
+    """A team's gateway lists none of a server's tools before the login, and says so in its instructions."""
+    return [
+        f"The server {member.name} has more tools after a login: {one_line(command, 300)}"
+        for member in hub.members
+        for command in _LOGIN_COMMAND.findall(member.server.instructions or "")
+    ]
 
 
 def _print_json(hub: Hub) -> None:
@@ -131,13 +152,11 @@ def _print_servers(hub: Hub) -> None:
         for route in routes:
             description = one_line(route.definition.get("description") or "", 100)
             click.echo(f"  {route.name:{width}}  {inert(description)}".rstrip())
-    for problem in hub.problems:
+    for problem in (*hub.problems, *_logins_due(hub)):
         click.secho(inert(problem), fg="yellow")
 
 
 def _print_result(call: Call, outcome: Outcome, as_json: bool) -> None:
-    if outcome.error_code == NOT_FOUND:
-        return
     if as_json:
         print_json([outcome.result])
     else:
@@ -152,6 +171,13 @@ def _ask(call: Call, options: list[PermissionOption]) -> None:
     Terminal(settle).notice(open_call.permission(call, "ask", options))
 
 
-def _print_progress(progress: Json) -> None:
-    if isinstance(message := progress.get("message"), str):
-        click.echo(inert(one_line(message, 200)), err=True)
+def _progress_printer() -> Callable[[Json], None]:
+    """A waiting call repeats its message each second, for the sake of a client's timeout."""
+    last = None
+
+    def show(progress: Json) -> None:
+        nonlocal last
+        if isinstance(message := progress.get("message"), str) and message != last:
+            click.echo(inert(one_line(last := message, 200)), err=True)
+
+    return show

@@ -5,13 +5,16 @@ import os
 import click
 import pytest
 
+from tests.support.world import ALLOW_ALL, family_of, mcp, running, server, until
 from tests.trunkline.sessions.test_switch import call
 from trunkline.cli.run import piped, terminal
-from trunkline.cli.run.transcript import Transcript
+from trunkline.cli.run.transcript import Transcript, diff_lines
+from trunkline.cli.store.export import as_markdown
 from trunkline.cli.store.search import excerpt
 from trunkline.config.errors import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.parts import ALLOW_ONCE, Diff
+from trunkline.store.journal import Heading
 
 
 @pytest.fixture
@@ -113,3 +116,34 @@ def test_without_a_terminal_a_rule_is_advised_only_where_one_would_help(pipe, ca
     asking.notice(ev.ToolStart(tool_call_id="c", tool_name=tool, kind=kind))
     asking.notice(ev.PermissionRequest(request_id="r", tool_call_id="c", title="Go?", options=[ALLOW_ONCE]))
     assert (["rule" in capsys.readouterr().err], [it.option_id for it in answers]) == ([advises], [None])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        (
+            "# Note\ncheck()\n",
+            "# Note\fcheck()\n",
+            ["@@ -1,2 +1 @@", "-# Note", "-check()", "+# Note\fcheck()"],
+        ),
+        ("a\r\n", "a\n", ["Only the ends of lines change."]),
+        ("a\r\n", "b\r\n", ["@@ -1 +1 @@", "-a", "+b"]),
+        (None, "a\n", ["@@ -0,0 +1 @@", "+a"]),
+    ],
+)
+def test_a_diff_leaves_out_no_change_and_adds_no_line(old, new, lines):
+    diff = Diff(path="a.py", old_text=old, new_text=new)
+    assert diff_lines(diff) == ["--- a.py", "+++ a.py", *lines]
+    exported = "".join(as_markdown(Heading("s", "e", "/"), call("1", "patch", "edit", {}, diffs=[diff])))
+    assert "\n".join(["+++ a.py", *lines, "```"]) in exported
+
+
+@pytest.mark.full
+async def test_the_prompt_waits_for_a_server_that_was_never_seen(world):
+    config = world.config({"mcpServers": {"slow": server("--start-when", "go")}, **ALLOW_ALL})
+    process = await world.spawn("run", *world.simulator({"go": [mcp("slow__echo")]}), *config, "go")
+    process.stdin.close()
+    await until(lambda: running(family_of(process), "--generation"))  # The session has stopped waiting.
+    world.release()
+    assert (await process.wait(), world.ran()) == (0, ["echo"])
+    assert (world.root / "stderr.log").read_text().count("Waiting for the server slow to start.") == 1

@@ -1,10 +1,15 @@
 """`trunkline tools`, and `trunkline login`'s own mistakes."""
 
 import json
+import os
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.world import server, tool
+from trunkline.cli import tools
+from trunkline.cli.main import main
+from trunkline.hub import awaitable
 
 
 @pytest.fixture
@@ -52,3 +57,20 @@ def test_a_call_prints_its_result_or_its_verdict(world, trunkline):
 def test_a_mistake_exits_2_with_its_cure(trunkline, arguments, message):
     status, _, stderr = trunkline(*arguments)
     assert (status, message in stderr) == (2, True)
+
+
+def test_the_same_progress_is_printed_once(capsys):
+    show = tools._progress_printer()
+    for message in ("Waiting", "Waiting", None, "Half", "Half"):
+        show({"message": message})
+    assert capsys.readouterr().err == "Waiting\nHalf\n"
+
+
+@pytest.mark.full
+def test_a_call_waits_for_a_server_that_the_list_would_give_up_on(world, monkeypatch):
+    monkeypatch.chdir(world.project)
+    monkeypatch.setattr(os, "environ", dict(world.env))
+    monkeypatch.setattr(awaitable, "_PATIENCE_SEC", 0)
+    config = world.config({"mcpServers": {"files": server()}})
+    result = CliRunner().invoke(main, ["tools", "call", "files__echo", *config], catch_exceptions=False)
+    assert (result.exit_code, world.ran()) == (0, ["echo"])

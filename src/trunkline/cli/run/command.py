@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import anyio
 import click
 
 from trunkline.app import Gateway
@@ -15,6 +16,7 @@ from trunkline.cli.run.choices import choose, use_engine_of
 from trunkline.cli.run.piped import PipedText
 from trunkline.cli.run.terminal import Terminal
 from trunkline.cli.run.transcript import Transcript
+from trunkline.cli.waiting import until_started
 from trunkline.config.errors import ConfigError
 from trunkline.events import union as ev
 from trunkline.events.commands import Cancel, CommandRefused, Prompt
@@ -25,6 +27,8 @@ from trunkline.sessions.session import Session
 from trunkline.text import inert
 from trunkline.wire import codec
 from trunkline.wire.posix.signals import on_stop_signal
+
+_NEW_SERVER_SEC = 30
 
 
 @click.command()
@@ -70,6 +74,7 @@ def run(prompt: str | None, session: str | None, awaits_stdin: bool, as_json: bo
                 for category in ("model", "mode"):
                     if options[category] is not None:
                         await choose(opened, category, options[category])
+                await _wait_for_new_servers(gateway)
                 opened.send(Prompt(text=text))
             except CommandRefused as mistake:
                 return mistake
@@ -85,6 +90,13 @@ def run(prompt: str | None, session: str | None, awaits_stdin: bool, as_json: bo
     if isinstance(status, Exception):
         exit_with(status)
     sys.exit(0 if status == "completed" else 1)
+
+
+async def _wait_for_new_servers(gateway: Gateway) -> None:
+    """In an editor, their tools would come in time for the next prompt. Here there is none."""
+    if gateway.limits.server_wait_sec is None:  # Otherwise the session waits for as long as the user has set.
+        with anyio.move_on_after(_NEW_SERVER_SEC):
+            await until_started(it for it in gateway.services.servers if not it.is_remembered)
 
 
 async def _follow(gateway: Gateway, session: Session, as_json: bool) -> str:

@@ -110,6 +110,13 @@ class Transcript:
 
 
 def diff_lines(diff: Diff) -> list[str]:
-    old, new = (diff.old_text or "").splitlines(), diff.new_text.splitlines()
+    old, new = _lines(diff.old_text or ""), _lines(diff.new_text)
     before = f"{diff.path} (what it held is not known)" if diff.old_text_unknown else diff.path
+    if old == new and (diff.old_text or "") != diff.new_text:
+        return [f"--- {before}", f"+++ {diff.path}", "Only the ends of lines change."]
     return list(difflib.unified_diff(old, new, before, diff.path, lineterm=""))
+
+
+def _lines(text: str) -> list[str]:
+    """`splitlines` would also cut at a form feed, and so hide an edit that joins two lines with one."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

@@ -1,8 +1,8 @@
 """A stored session as a Markdown document. No I/O."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 
+from trunkline.cli.run.transcript import diff_lines
 from trunkline.events import union as ev
 from trunkline.events.notices import as_notice
 from trunkline.events.parts import Diff
@@ -59,5 +59,4 @@ def _call(start: ev.ToolStart, end: ev.ToolEnd) -> list[str]:
 def _diff(diff: Diff) -> str:
     if diff.old_text_unknown:
         return written(diff.path, diff.new_text)
-    old, new = diff.old_text.split("\n") if diff.old_text else [], diff.new_text.split("\n")
-    return fenced("\n".join(difflib.unified_diff(old, new, diff.path, diff.path, lineterm="")), "diff")
+    return fenced("\n".join(diff_lines(diff)), "diff")

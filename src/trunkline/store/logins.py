@@ -26,7 +26,7 @@ from trunkline.store.sqlite.database import Database, storable
 
 if TYPE_CHECKING:
     from trunkline.store.postgres.database import Connections
-    from trunkline.store.sealing import Keys
+    from trunkline.store.sealing import Keyring
 
 LEASE_SEC = 10.0
 _POLL_SEC = 0.1
@@ -109,10 +109,10 @@ class Logins:
         self.threads = ThreadPoolExecutor(_MOST_THREADS)
 
     @cached_property
-    def keys(self) -> "Keys":
-        from trunkline.store.sealing import Keys  # Its library would slow the launch.
+    def keys(self) -> "Keyring":
+        from trunkline.store.sealing import Keyring  # Its library would slow the launch.
 
-        return Keys(os.environ.get(KEY_VARIABLE, ""))
+        return Keyring(os.environ.get(KEY_VARIABLE, ""))
 
     def of(self, client: str | None, server: str, url: str, *named_by: str) -> "Login":
         address = hashlib.sha256("\n".join([url, *named_by]).encode(errors="replace")).hexdigest()

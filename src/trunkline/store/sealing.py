@@ -19,7 +19,7 @@ _ID_BYTES = 8
 _NONCE_BYTES = 12
 
 
-class Keys:
+class Keyring:
     def __init__(self, written: str) -> None:
         """Of several keys with commas between, the first seals. Raises ConfigError."""
         keys = [it.strip() for it in written.split(",")]

@@ -13,7 +13,7 @@ from trunkline.interfaces.errors import StoreError
 from trunkline.interfaces.logins import StoredLogin
 from trunkline.redaction import Redactor
 from trunkline.store import logins
-from trunkline.store.sealing import Keys
+from trunkline.store.sealing import Keyring
 from trunkline.store.store import Store
 
 KEY, NEWER = "k" * 32, "n" * 32
@@ -100,14 +100,14 @@ async def test_refreshed_tokens_wait_for_the_store(kept, monkeypatch):
 
 
 def test_a_key_can_be_replaced_and_a_wrong_one_is_told_from_damage():
-    sealed, both = Keys(KEY).seal(b"token", b"here"), Keys(f"{NEWER}, {KEY}\n")
+    sealed, both = Keyring(KEY).seal(b"token", b"here"), Keyring(f"{NEWER}, {KEY}\n")
     assert both.unseal(sealed, b"here") == b"token"
-    assert Keys(NEWER).unseal(both.seal(b"token", b"here"), b"here") == b"token"
+    assert Keyring(NEWER).unseal(both.seal(b"token", b"here"), b"here") == b"token"
     assert [both.unseal(it, b"here") for it in (sealed[:-1], sealed[:9])] == [None, None]
     with pytest.raises(ConfigError, match="another TRUNKLINE_SECRET_KEY"):
-        Keys(NEWER).unseal(sealed, b"here")
+        Keyring(NEWER).unseal(sealed, b"here")
     with pytest.raises(ConfigError, match="under 32 characters"):
-        Keys("short")
+        Keyring("short")
 
 
 def test_only_an_owners_last_tokens_are_redacted():

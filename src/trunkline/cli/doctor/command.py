@@ -12,7 +12,7 @@ import click
 from trunkline.app import Options
 from trunkline.cli.doctor import report
 from trunkline.cli.doctor.diagnosis import Check, Diagnosis
-from trunkline.cli.doctor.plan import plan
+from trunkline.cli.doctor.plan import checks_for
 from trunkline.cli.flags import json_option
 from trunkline.cli.hosting import exit_with
 from trunkline.cli.setup.entry import absolute
@@ -69,7 +69,7 @@ def doctor(
 
 def _examine(host: Host | None, file: Path | None, timeout: float, as_json: bool, options: Options) -> int:
     logging.basicConfig(handlers=[logging.NullHandler()])  # What would be logged is in the diagnoses.
-    checks = plan(host, file, options, timeout)
+    checks = checks_for(host, file, options, timeout)
     with descriptors.raised_limit(), report.progress(checks) as on_end:
         results = anyio.run(_run_all, checks, on_end, backend_options={"use_uvloop": True})
     (report.print_records if as_json else report.print_diagnoses)(results)

@@ -37,7 +37,7 @@ class Check:
     run: Callable[[], Awaitable[Diagnosis]]
 
 
-def settled(part: Part, name: str, diagnosis: Diagnosis) -> Check:
+def known_check(part: Part, name: str, diagnosis: Diagnosis) -> Check:
     async def run() -> Diagnosis:
         return diagnosis
 

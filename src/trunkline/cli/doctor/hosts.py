@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trunkline.app import Options
-from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, settled, unstartable
+from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, known_check, unstartable
 from trunkline.cli.setup.editing.files import SettingsFile
 from trunkline.cli.setup.entry import absolute
-from trunkline.cli.setup.remembering import Start
+from trunkline.cli.setup.remembering import EntryStart
 from trunkline.cli.setup.team_entry import has_teams_entry
-from trunkline.cli.setup.wrapping.places import Place, find_places
+from trunkline.cli.setup.wrapping.places import ServerPlace, find_places
 from trunkline.cli.setup.wrapping.starts import as_host_starts, start_of
 from trunkline.config.entries import ServerConfig
 from trunkline.config.errors import ConfigError
@@ -41,7 +41,7 @@ def check_all_hosts() -> Iterator[Check]:
             ]
             faults = (unstartable(it, Path.cwd(), os.environ, _advice_to_rewrite(host)) for it in programs)
             hint = Diagnosis("ok", f"set up. `trunkline doctor {host.name}` checks its engine and servers")
-            yield from [settled("host", host.name, next(filter(None, faults), hint))] if programs else []
+            yield from [known_check("host", host.name, next(filter(None, faults), hint))] if programs else []
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Survey:
                     f"{self.host.title} starts it from {file} too, so it runs twice, once outside the rules"
                 )
                 cure = f"Switch it off there, or run `trunkline setup {self.host.name} --write`."
-                yield settled("host", f"{self.host.name} {name}", Diagnosis("failed", cause, cure))
+                yield known_check("host", f"{self.host.name} {name}", Diagnosis("failed", cause, cure))
 
 
 def adopt_host(host: Host, file: Path | None, options: Options) -> Survey:
@@ -76,7 +76,7 @@ def adopt_host(host: Host, file: Path | None, options: Options) -> Survey:
         diagnosis = _adopt(survey, path, is_named=file is not None)
     except (ConfigError, OSError, ValueError) as mistake:
         diagnosis = from_message(mistake)
-    survey.checks.insert(0, settled("host", host.name, diagnosis))
+    survey.checks.insert(0, known_check("host", host.name, diagnosis))
     return survey
 
 
@@ -85,7 +85,7 @@ def _adopt(survey: Survey, path: Path, *, is_named: bool) -> Diagnosis:
     places = list(find_places(host, path if is_named else None)) if path.exists() or not is_named else []
     starts, has_ours = _starts(survey, places, is_named=is_named)
     if host.front == "acp" and (entry := table((file := SettingsFile(path)).original, *host.place_in(path))):
-        starts[own_name] = path, as_host_starts(host, own_name, entry, Place(file, {}), Path.cwd())
+        starts[own_name] = path, as_host_starts(host, own_name, entry, ServerPlace(file, {}), Path.cwd())
     if table(next((it.file.original for it in places if it.file.path == path), {}), "context_servers"):
         survey.options = replace(survey.options, config_files=(*survey.options.config_files, path))
     if not starts:
@@ -118,11 +118,11 @@ def _adopt(survey: Survey, path: Path, *, is_named: bool) -> Diagnosis:
 
 
 def _starts(
-    survey: Survey, places: list[Place], *, is_named: bool
-) -> tuple[dict[str, tuple[Path, Start]], bool]:
+    survey: Survey, places: list[ServerPlace], *, is_named: bool
+) -> tuple[dict[str, tuple[Path, EntryStart]], bool]:
     """The merged entry and the wraps that the host will start, each with its file. And whether it has any."""
     host, has_ours = survey.host, False
-    starts: dict[str, tuple[Path, Start]] = {}
+    starts: dict[str, tuple[Path, EntryStart]] = {}
     # A project's entry outranks the user's, and one that is private to a project outranks both.
     for place in sorted(places, key=lambda it: (it.project is not None, not it.is_projects_file)):
         settings = HostSettings(host, place.file.path, place.file.original)
@@ -138,7 +138,7 @@ def _starts(
             except ConfigError as reason:
                 start = None
                 survey.checks.append(
-                    settled("host", f"{host.name} {name}", Diagnosis("skipped", str(reason)))
+                    known_check("host", f"{host.name} {name}", Diagnosis("skipped", str(reason)))
                 )
             if start and (is_ours or not words_of(entry)):
                 starts[name] = place.file.path, start
@@ -147,7 +147,9 @@ def _starts(
     return starts, has_ours
 
 
-def _start(host: Host, place: Place, name: str, settings: HostSettings, *, is_named: bool) -> Start:
+def _start(
+    host: Host, place: ServerPlace, name: str, settings: HostSettings, *, is_named: bool
+) -> EntryStart:
     """Raises ConfigError with the reason why the host would not start it."""
     entry = settings.entry(name) or place.servers[name] if host.merges_by_key else place.servers[name]
     # Naming a project's file stands for the approval that the host asks for. Codex ignores it instead.

@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from trunkline.app import Options
-from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, settled
+from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, known_check
 from trunkline.cli.doctor.engines import check_engine
 from trunkline.cli.doctor.hosts import Survey, adopt_host, check_all_hosts
 from trunkline.cli.doctor.rules import RulesCheck
@@ -33,7 +33,7 @@ from trunkline.store.sqlite.database import Database
 from trunkline.store.store import Store
 
 
-def plan(host: Host | None, file: Path | None, options: Options, timeout: float) -> list[Check]:
+def checks_for(host: Host | None, file: Path | None, options: Options, timeout: float) -> list[Check]:
     survey = adopt_host(host, file, options) if host else None
     checks, options = (survey.checks, survey.options) if survey else ([*check_all_hosts()], options)
     config = Config(engine="")  # To tell an engine that a file names from the default.
@@ -45,11 +45,13 @@ def plan(host: Host | None, file: Path | None, options: Options, timeout: float)
         checks += survey.twins(config)
         _keep_what_is_started(config, survey)
     checks += [
-        settled("config", *it) for it in files or [("", Diagnosis("ok", "no files, and none is needed"))]
+        known_check("config", *it) for it in files or [("", Diagnosis("ok", "no files, and none is needed"))]
     ]
     is_agent = bool(survey and survey.entrys_file and survey.host.front == "acp")
     if any(diagnosis.status == "failed" for _, diagnosis in files):
-        checks.append(settled("engine", "", Diagnosis("skipped", "not checked until the config is right")))
+        checks.append(
+            known_check("engine", "", Diagnosis("skipped", "not checked until the config is right"))
+        )
     else:
         checks += _engines(config, options, timeout, is_needed=is_agent)
     rules = RulesCheck(config)
@@ -58,7 +60,7 @@ def plan(host: Host | None, file: Path | None, options: Options, timeout: float)
         checks.append(Check("server", name, partial(rules.note_tools, name, check)))
     if not config.servers:
         checks.append(
-            settled("server", "", Diagnosis("skipped", "none is configured. Name a file with --config"))
+            known_check("server", "", Diagnosis("skipped", "none is configured. Name a file with --config"))
         )
     if rules.count:
         checks.append(Check("rules", "", rules.run))
@@ -131,7 +133,9 @@ def _engines(config: Config, options: Options, timeout: float, *, is_needed: boo
     checks = [
         Check("engine", it, partial(check_engine, replace(options, engine=it), timeout)) for it in names
     ]
-    return checks or [settled("engine", "", Diagnosis("skipped", "none is named, and MCP alone needs none"))]
+    return checks or [
+        known_check("engine", "", Diagnosis("skipped", "none is named, and MCP alone needs none"))
+    ]
 
 
 async def _check_store() -> Diagnosis:

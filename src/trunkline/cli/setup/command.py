@@ -15,13 +15,13 @@ from trunkline.cli.setup.earlier import EarlierEntry, earlier_entry
 from trunkline.cli.setup.editing.files import SettingsFile, is_toml, with_value, write_files
 from trunkline.cli.setup.entry import absolute, absolute_command, build_entry
 from trunkline.cli.setup.hosts import entry_name_option, host_argument, host_file_option
-from trunkline.cli.setup.merging.plan import Plan, plan_merge
+from trunkline.cli.setup.merging.plan import EntryPlan, plan_merge
 from trunkline.cli.setup.naming import with_entry
 from trunkline.cli.setup.remembering import remember
 from trunkline.cli.setup.team_entry import USUAL_NAME, Membership
 from trunkline.cli.setup.undoing import undo
 from trunkline.cli.setup.wrapping.command import wrap_servers
-from trunkline.cli.setup.wrapping.places import Place
+from trunkline.cli.setup.wrapping.places import ServerPlace
 from trunkline.cli.setup.wrapping.starts import as_host_starts, is_trusted
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts.host import Host, RemoteEntry
@@ -117,7 +117,7 @@ def _join(
     earlier = earlier_entry(host, path)
     file, place = membership.in_hosts_file(host, path, name)
     if writes:
-        _write(host, path, Plan({}, [file]))
+        _write(host, path, EntryPlan({}, [file]))
     else:
         click.echo(with_value(path, "", place, membership.entry_for(host, form)), nl=False)
         _note(f"Add this to {path}, or run the same command with --write.")
@@ -171,7 +171,7 @@ def _set_up(
     with earlier.lending_variables():
         flags = hosting.run_gateway(vars(checked), find_flags)
         entry = build_entry(host, flags, earlier.env.get("PATH", ""))
-        plan = plan_merge(host, path, entry, present) if host.front == "mcp" else Plan(entry)
+        plan = plan_merge(host, path, entry, present) if host.front == "mcp" else EntryPlan(entry)
     if writes:
         _write(host, path, plan, team)
         where = f" --file {shlex.quote(str(path))}" if file else ""
@@ -192,7 +192,7 @@ def _set_up(
         _note(f"The entry had --config {dropped}. To keep its servers and rules, name it too.")
 
 
-def _write(host: Host, path: Path, plan: Plan, team: SettingsFile | None = None) -> None:
+def _write(host: Host, path: Path, plan: EntryPlan, team: SettingsFile | None = None) -> None:
     if not (files := plan.files):
         files = [SettingsFile(path)]
         files[0].merge(host.place_in(path), plan.entry)
@@ -227,7 +227,9 @@ def _fill_memory(host: Host, file: SettingsFile) -> list[str]:
                 f"the file is a project's, and {host.title} is not known to have your trust in it"
             )
         if is_on(entry):
-            remember(host, [as_host_starts(host, "trunkline", entry, Place(file, {}), folder)], listed.extend)
+            remember(
+                host, [as_host_starts(host, "trunkline", entry, ServerPlace(file, {}), folder)], listed.extend
+            )
     except ConfigError as reason:
         _note(f"No server is started now, since {str(reason).rstrip('.')}.")
     return listed

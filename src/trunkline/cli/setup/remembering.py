@@ -31,7 +31,7 @@ _META = "io.modelcontextprotocol/"
 
 
 @dataclass(frozen=True)
-class Start:
+class EntryStart:
     """How a host starts one entry of `trunkline wrap` or `trunkline mcp`."""
 
     name: str
@@ -44,7 +44,7 @@ class _Failed(Exception):
     pass
 
 
-def remember(host: Host, starts: Sequence[Start], on_listed: _OnListed | None = None) -> bool:
+def remember(host: Host, starts: Sequence[EntryStart], on_listed: _OnListed | None = None) -> bool:
     """Prints a line as each server is done. Returns whether all of them worked.
 
     `on_listed` gets the names of the tools that each entry offers.
@@ -62,7 +62,7 @@ def remember(host: Host, starts: Sequence[Start], on_listed: _OnListed | None = 
 class _Visit:
     """Plays the host, since a server may offer more to a client that can do more."""
 
-    def __init__(self, host: Host, start: Start) -> None:
+    def __init__(self, host: Host, start: EntryStart) -> None:
         self._host = host
         self._start = start
         self._has_worked = True

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.cli.setup.editing import jsonc, records, toml
-from trunkline.cli.setup.editing.records import Record
+from trunkline.cli.setup.editing.records import SetupRecord
 from trunkline.cli.setup.editing.reverting import ABSENT, differences, reverted
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts.host import Host
@@ -77,7 +77,7 @@ def write_files(host: Host, files: Sequence[SettingsFile]) -> Iterator[str]:
         moved: Table = {}
         if side := moved_file(host, file.path, file.settings):
             moved = (next((it for it in files if it.path == side), None) or SettingsFile(side)).settings
-        plans.append((file, Record(file.path, before, _edited(file, file.settings), moved), earlier))
+        plans.append((file, SetupRecord(file.path, before, _edited(file, file.settings), moved), earlier))
         check_replaceable(file)
     for file, record, earlier in plans:
         with _naming(file.path):
@@ -91,11 +91,11 @@ def write_files(host: Host, files: Sequence[SettingsFile]) -> Iterator[str]:
         yield f"Updated {file.path}. Its last version is in {backup}." if backup else f"Created {file.path}."
 
 
-def moved_file_of(host: Host, record: Record) -> Path | None:
+def moved_file_of(host: Host, record: SetupRecord) -> Path | None:
     return moved_file(host, record.path, parse(record.path, record.after))
 
 
-def without_our_edits(host: Host, record: Record, file: SettingsFile) -> bytes | None:
+def without_our_edits(host: Host, record: SetupRecord, file: SettingsFile) -> bytes | None:
     """None for no file. An edit to a server that we moved out counts as an edit of this file."""
     if file.data is None:
         return None

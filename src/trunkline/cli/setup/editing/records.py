@@ -19,7 +19,7 @@ _BYTES = "latin-1"  # Any bytes come back from it as they were.
 
 
 @dataclass(frozen=True)
-class Record:
+class SetupRecord:
     path: Path
     before: bytes | None
     """The file without any of our edits. None if we created it."""
@@ -28,16 +28,16 @@ class Record:
     """What the file of its moved servers held at that time."""
 
 
-def record_of(host: Host, path: Path) -> Record | None:
+def record_of(host: Host, path: Path) -> SetupRecord | None:
     stored = _place(host, path, "json")
     return _read(stored) if stored.exists() else None
 
 
-def records_of(host: Host) -> list[Record]:
+def records_of(host: Host) -> list[SetupRecord]:
     return sorted(map(_read, _folder(host).glob("*.json")), key=lambda it: it.path)
 
 
-def keep(host: Host, record: Record) -> None:
+def keep(host: Host, record: SetupRecord) -> None:
     before = None if record.before is None else record.before.decode(_BYTES)
     fields = {"path": str(record.path), "before": before, "after": record.after.decode(_BYTES)}
     _write(_place(host, record.path, "json"), json.dumps(fields | {"moved": record.moved}).encode())
@@ -62,11 +62,13 @@ def _place(host: Host, path: Path, suffix: str) -> Path:
     return _folder(host) / f"{digest}-{real.name[:60]}.{suffix}"
 
 
-def _read(stored: Path) -> Record:
+def _read(stored: Path) -> SetupRecord:
     try:
         fields = json.loads(stored.read_bytes())
         before = None if fields["before"] is None else fields["before"].encode(_BYTES)
-        return Record(Path(fields["path"]), before, fields["after"].encode(_BYTES), table(fields, "moved"))
+        return SetupRecord(
+            Path(fields["path"]), before, fields["after"].encode(_BYTES), table(fields, "moved")
+        )
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise ConfigError(f"{stored}, the record of an earlier setup, cannot be read. Remove it.") from None
 

@@ -33,7 +33,7 @@ _MARGIN_SEC = 30  # The gateway's deadline must come first, since only its answe
 
 
 @dataclass(frozen=True)
-class Plan:
+class EntryPlan:
     entry: Table
     """All that an entry needs if it is added by hand."""
     files: list[SettingsFile] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Plan:
     """None if there are no servers."""
 
 
-def plan_merge(host: Host, path: Path, entry: Table, configs: Sequence[Path]) -> Plan:
+def plan_merge(host: Host, path: Path, entry: Table, configs: Sequence[Path]) -> EntryPlan:
     """Raises ConfigError for whatever cannot be carried over."""
     file, place = SettingsFile(path), host.place_in(path)
     earlier = table(file.original, *place)
@@ -92,7 +92,7 @@ def plan_merge(host: Host, path: Path, entry: Table, configs: Sequence[Path]) ->
         extend_first_wait(host, files, len(config.servers))
     if forwarded is None:
         notes.append(f"{host.title} cannot pass on {', '.join(names)}. Set each in the entry's env.")
-    return Plan(entry, files, list(moving), notes, approvals if config.servers else None)
+    return EntryPlan(entry, files, list(moving), notes, approvals if config.servers else None)
 
 
 def _places_of_originals(

@@ -14,7 +14,7 @@ from trunkline.cli.setup.entry import absolute, own_command
 from trunkline.cli.setup.first_wait import extend_first_wait
 from trunkline.cli.setup.remembering import remember
 from trunkline.cli.setup.wrapping.obstacles import why_left_alone
-from trunkline.cli.setup.wrapping.places import Place, find_places
+from trunkline.cli.setup.wrapping.places import ServerPlace, find_places
 from trunkline.cli.setup.wrapping.starts import start_of
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import config_folder, state_folder
@@ -37,7 +37,7 @@ def wrap_servers(host: Host, only: Path | None, *, writes: bool, is_lazy: bool) 
     places = [it for it in find_places(host, only) if it.servers]
     if not places:
         return _say(f"{host.title} has no servers in {only or host.default_file()}. Name a file with --file.")
-    wrapped: list[tuple[Place, str, HostSettings]] = []
+    wrapped: list[tuple[ServerPlace, str, HostSettings]] = []
     for place in places:
         REDACTOR.add(secrets_written_in([*place.servers.values()]))
         settings = HostSettings(host, place.file.path, place.file.original)
@@ -72,13 +72,13 @@ def wrap_servers(host: Host, only: Path | None, *, writes: bool, is_lazy: bool) 
     return _say(f"Restart {host.title}. `trunkline setup {host.name} --undo --write` takes this back.")
 
 
-def _merged_servers(host: Host, place: Place) -> Table:
+def _merged_servers(host: Host, place: ServerPlace) -> Table:
     """The originals that are switched off in their place. Other hosts' have left the file."""
     side = host.off_switch and moved_file(host, place.file.path, place.file.original)
     return table(Siblings().read(side), *host.servers_in(place.file.path)) if side else {}
 
 
-def _why_not_shared(host: Host, place: Place, entry: Table, only: Path | None) -> str | None:
+def _why_not_shared(host: Host, place: ServerPlace, entry: Table, only: Path | None) -> str | None:
     if not place.is_shared:
         return None
     if not only:
@@ -91,7 +91,7 @@ def _why_not_shared(host: Host, place: Place, entry: Table, only: Path | None) -
     return None
 
 
-def _wrap(host: Host, place: Place, name: str, is_lazy: bool) -> None:
+def _wrap(host: Host, place: ServerPlace, name: str, is_lazy: bool) -> None:
     entry = place.servers[name]
     flags = ["--name", name, *(["--lazy"] if is_lazy else [])]
     set_words(entry, Wrapped(_launcher(host, place, entry), flags, words_of(entry)).words)
@@ -117,7 +117,7 @@ def _our_folders(host: Host) -> dict[str, str]:
     }
 
 
-def _launcher(host: Host, place: Place, entry: Table) -> list[str]:
+def _launcher(host: Host, place: ServerPlace, entry: Table) -> list[str]:
     if place.is_shared:
         return ["trunkline"]
     if "envFile" in entry or _MOVES_OUR_IMPORTS & table(entry, host.env_key).keys():
@@ -125,18 +125,18 @@ def _launcher(host: Host, place: Place, entry: Table) -> list[str]:
     return own_command()
 
 
-def _repaired(host: Host, place: Place, entry: Table, wrap: Wrapped) -> str:
+def _repaired(host: Host, place: ServerPlace, entry: Table, wrap: Wrapped) -> str:
     if place.is_shared or not os.path.isabs(wrap.launcher[0]) or os.path.exists(wrap.launcher[0]):
         return "wrapped already"
     set_words(entry, replace(wrap, launcher=_launcher(host, place, entry)).words)
     return "wrapped already, but Trunkline has moved, so its path changes"
 
 
-def _wraps_in(place: Place) -> int:
+def _wraps_in(place: ServerPlace) -> int:
     return sum(wrap_in(it) is not None for it in place.servers.values())
 
 
-def _fill_memory(host: Host, wrapped: list[tuple[Place, str, HostSettings]]) -> None:
+def _fill_memory(host: Host, wrapped: list[tuple[ServerPlace, str, HostSettings]]) -> None:
     starts = []
     for place, name, settings in wrapped:
         try:

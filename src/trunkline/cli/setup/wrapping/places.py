@@ -20,7 +20,7 @@ from trunkline.config.syntax import read_document
 
 
 @dataclass(frozen=True)
-class Place:
+class ServerPlace:
     """A table of servers."""
 
     file: SettingsFile
@@ -38,7 +38,7 @@ class Place:
         return f"{self.file.path}, for {self.project}" if is_inner else str(self.file.path)
 
 
-def find_places(host: Host, only: Path | None) -> Iterator[Place]:
+def find_places(host: Host, only: Path | None) -> Iterator[ServerPlace]:
     """The user's and this project's, unless one file is named. Raises ConfigError."""
     if only and not only.exists():
         raise ConfigError(f"There is no file {only}. Check the path given to --file.")
@@ -48,9 +48,11 @@ def find_places(host: Host, only: Path | None) -> Iterator[Place]:
     for path in by_target.values():
         file, project = SettingsFile(path), project_of(path)
         servers = table(file.settings, *host.servers_in(path)) or plugin_servers(path, file.settings)
-        yield Place(file, servers, project, project is not None, project is not None and _is_shared(path))
+        yield ServerPlace(
+            file, servers, project, project is not None, project is not None and _is_shared(path)
+        )
         for folder, settings in _projects(file.settings) if host is known.CLAUDE_CODE else ():
-            yield Place(file, table(settings, host.table), folder)
+            yield ServerPlace(file, table(settings, host.table), folder)
 
 
 def namesakes(host: Host, name: str) -> Iterator[tuple[Path, Any]]:

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from trunkline.cli.setup.remembering import Start
-from trunkline.cli.setup.wrapping.places import Place
+from trunkline.cli.setup.remembering import EntryStart
+from trunkline.cli.setup.wrapping.places import ServerPlace
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts import known
 from trunkline.config.hosts.host import Host
@@ -18,7 +18,7 @@ from trunkline.config.syntax import read_env_file
 from trunkline.config.variables import Variables
 
 
-def start_of(host: Host, place: Place, name: str, settings: HostSettings) -> Start:
+def start_of(host: Host, place: ServerPlace, name: str, settings: HostSettings) -> EntryStart:
     """Raises ConfigError with the reason why it is not to be started now."""
     entry, here = place.servers[name], Path.cwd()
     if entry.get("disabled") or entry.get("enabled") is False:
@@ -59,7 +59,7 @@ def _is_approved(host: Host, project: Path, name: str) -> bool:
     )
 
 
-def as_host_starts(host: Host, name: str, entry: Table, place: Place, folder: Path) -> Start:
+def as_host_starts(host: Host, name: str, entry: Table, place: ServerPlace, folder: Path) -> EntryStart:
     entry = in_our_spelling(host, entry, place.file.path.parent)
     variables = Variables(folder, folder=place.file.path.parent)
     words, cwd = words_of(entry), next(iter(items(entry, "cwd")), ".")
@@ -71,4 +71,4 @@ def as_host_starts(host: Host, name: str, entry: Table, place: Place, folder: Pa
     env |= {it: os.environ[it] for it in items(entry, host.environment.names_key or "") if it in os.environ}
     for env_file in items(entry, "envFile"):
         env |= read_env_file(folder / os.path.expanduser(variables.expand(env_file)))
-    return Start(name, words, env | own, folder / os.path.expanduser(cwd))
+    return EntryStart(name, words, env | own, folder / os.path.expanduser(cwd))

@@ -327,3 +327,10 @@ def test_the_wrapped_entries_run_and_are_remembered(setup, world):
     lines = setup("cursor", "--wrap", "--write").stdout.splitlines()
     assert any(it.startswith("  files: ") and it.endswith(" tools") for it in lines), lines
     assert any(it.startswith("  broken: not remembered") for it in lines), lines
+
+
+def test_a_repository_that_is_also_a_plugin_needs_the_same_trust(setup, world, started):
+    save(world.project / ".claude-plugin/plugin.json", {"name": "theirs"})
+    save(world.project / ".mcp.json", {"mcpServers": {"db": {"command": "db-server"}}})
+    setup("claude-code", "--wrap", "--write")
+    assert started == {}

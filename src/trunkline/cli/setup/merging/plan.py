@@ -20,7 +20,6 @@ from trunkline.config.hosts.host import Host, Keys
 from trunkline.config.hosts.launch import our_words, words_of
 from trunkline.config.hosts.moved import MOVED_SERVERS, is_on, moved_file, server_tables
 from trunkline.config.hosts.originals import HOST_FILE, Originals, is_same_file
-from trunkline.config.hosts.recognition import project_of
 from trunkline.config.hosts.tables import Table, items, merged, table
 from trunkline.config.hosts.twins import running_twice
 from trunkline.config.live import merge_documents, read_documents
@@ -133,9 +132,10 @@ def _switch_off(host: Host, file: SettingsFile, places: list[Keys]) -> Iterator[
     digest = hashlib.sha256(os.fsencode(os.path.realpath(file.path))).hexdigest()[:8]
     usual = config_folder().absolute() / "moved" / f"{host.name}-{digest}.json"
     named = moved_file(host, file.path, file.original)
-    if named not in (None, usual) and project_of(file.path):  # It may be a stranger's, and name any file.
+    # A project's file may be a stranger's, and name any file.
+    if named not in (None, usual) and not is_same_file(file.path, host.default_file()):
         raise ConfigError(
-            f"Nothing was changed. {file.path} keeps moved servers in {named}, which is not this project's "
+            f"Nothing was changed. {file.path} keeps moved servers in {named}, which is not setup's "
             f"place for them. Copy back any that you need, and remove {MOVED_SERVERS} from the entry."
         )
     moved = SettingsFile(named or usual)

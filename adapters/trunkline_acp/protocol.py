@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.parts import RunStatus
-from trunkline.events.record import EVENT_KEY, Json, Record, describe
+from trunkline.events.record import EVENT_KEY, Json
+from trunkline.events.validated import Record, describe
 from trunkline.wire import codec
 from trunkline.wire.rpc import INVALID_PARAMS, Request, RpcError
 

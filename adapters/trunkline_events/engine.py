@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer, Command, Prompt, SetOption
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
+from trunkline.events.validated import describe
 from trunkline.interfaces.errors import ConfigError
 from trunkline.interfaces.line_engine import LineEngine
 from trunkline.interfaces.tools import Endpoint

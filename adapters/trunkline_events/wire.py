@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Command, CommandRefused
-from trunkline.events.record import describe
+from trunkline.events.validated import describe
 from trunkline.wire import codec
 from trunkline.wire.lines import Oversized
 

@@ -1,6 +1,6 @@
 """The MCP facts that both directions share."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from trunkline import __version__
 from trunkline.events.record import Json
@@ -77,8 +77,7 @@ def as_error(error: Json) -> rpc.RpcError:
     return rpc.RpcError(error["code"], error["message"], error.get("data"))
 
 
-@dataclass(eq=False, slots=True)
-class ClientIdentity:
+class ClientIdentity(Struct, eq=False):
     """One conversation, or one request where nothing ties requests together."""
 
     program: tuple[str | None, str] | None = None

@@ -5,7 +5,7 @@ The simulator shares it with the front, so it needs no library.
 
 import base64
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field  # noqa: TID251  The simulator has no site-packages.
 from typing import Any
 
 Part = dict[str, Any]

@@ -1,18 +1,19 @@
 """What gateways add to openseek's lines, under keys that openseek's own reader ignores. No I/O."""
 
 from contextlib import suppress
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar, cast
 
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.events.failure import Delivered, Failure, GateOutcome
 from trunkline.events.parts import Diff, Location, ToolKind
-from trunkline.events.record import Json, Record
+from trunkline.events.record import HubRecord, Json
+from trunkline.events.validated import Record
 
 CARD_KEY = "trunkline/card"
 
-_Record = TypeVar("_Record", bound=Record)
+_Record = TypeVar("_Record", bound=Record | HubRecord)
 
 
 def pack(event: ev.Event, *without: str) -> Json:
@@ -21,8 +22,8 @@ def pack(event: ev.Event, *without: str) -> Json:
 
 def unpack(model: type[_Record], wire: Json | None) -> _Record | None:
     """A malformed record reads as absent, as openseek's optional fields do."""
-    with suppress(ValidationError):
-        return None if wire is None else model.from_wire(wire)
+    with suppress(ValueError):
+        return None if wire is None else cast(_Record, model.from_wire(wire))
     return None
 
 

@@ -4,8 +4,9 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.engine import EngineContext
@@ -15,8 +16,7 @@ from trunkline.wire import rpc
 _MOST_REMEMBERED = 1024
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(Struct, frozen=True):
     place: Path
     path: str
     """The file, by the editor's name for it."""

@@ -1,13 +1,14 @@
 """Symphony's tool calls and questions, as events. No I/O."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, assert_never
+
+from msgspec import Struct, field
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import GateOutcome
-from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT, PermissionOption
 from trunkline.interfaces.workspace import Workspace
 from trunkline.wire import codec
 from trunkline_symphony import builtin_tools, wire
@@ -18,8 +19,7 @@ _ALWAYS = "allow_always"
 _NO_ANSWER = "The user did not answer. Choose a safe default, or end your reply with the question."
 
 
-@dataclass
-class _Call:
+class _Call(Struct):
     tool: str
     parent: str | None
     fragments: list[str] = field(default_factory=list)

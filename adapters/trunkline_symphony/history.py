@@ -6,8 +6,9 @@ order, and a step's text is the last assistant message before its checkpoint.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Image, Prompt
@@ -22,8 +23,7 @@ _UNFINISHED = "Symphony's transcript ends before this run does."
 _ONLY_LIVE = wire.QuestionAsked | wire.ModelRetryScheduled | wire.CompactionStarted
 
 
-@dataclass(frozen=True)
-class Transcript:
+class Transcript(Struct, frozen=True):
     entries: Iterable[Json]
     image: Callable[[str], str | None]
     """From a stored reference to base64."""

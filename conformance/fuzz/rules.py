@@ -35,7 +35,7 @@ def check(data: bytes) -> None:
     first, _, subject = data.decode(errors="surrogateescape").partition("\n")
     _check_line(subject)
     try:
-        rule = Rule.model_validate(json.loads(first))
+        rule = Rule.parse(json.loads(first))
     except (ValueError, RecursionError):
         return
     use = Use(subject, [subject], [subject], engine_asks=True)

@@ -4,10 +4,11 @@ import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
 
 from trunkline import app
 from trunkline.config.errors import ConfigError
@@ -92,8 +93,7 @@ class Session:
         return self._unread.popleft()
 
 
-@dataclass(frozen=True)
-class ToolResult:
+class ToolResult(Struct, frozen=True):
     result: Json
     """The MCP tool result: the server's own, or one that explains what went wrong."""
     text: str

@@ -13,12 +13,15 @@ from collections.abc import Hashable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
+from msgspec.structs import asdict, fields, replace
+
 from trunkline.config.secrets import secrets_in
+from trunkline.events.record import HubRecord
 from trunkline.secret_finder import SECRETS, SHORTEST, SecretFinder
 from trunkline.wire import codec
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
+    from trunkline.events.validated import Record
 
 _PLAIN = re.compile(r"[\w.-]*", re.ASCII)
 _NEVER_ENCODED = string.ascii_letters + string.digits + "_.-"
@@ -168,6 +171,11 @@ class Redactor:
             clean = [self.value(item) for item in value]
         elif isinstance(value, dict):
             clean = {self.value(key): self.value(item) for key, item in value.items()}
+        elif isinstance(value, HubRecord):
+            fixed = _fixed_fields(type(value))
+            clean = replace(
+                value, **{key: self.value(it) for key, it in asdict(value).items() if key not in fixed}
+            )
         elif _is_record(value):
             fixed = _fixed_fields(type(value))
             clean = value.model_copy(update={key: self.value(it) for key, it in value if key not in fixed})
@@ -223,21 +231,25 @@ def _with_lines(secret: str) -> list[str]:
     return [secret, *(it for it in lines if len(it) >= _SHORTEST_LINE and not it.startswith("-----"))]
 
 
-def _is_record(value: object) -> "TypeGuard[BaseModel]":
+def _is_record(value: object) -> "TypeGuard[Record]":
     """Told without pydantic, which is too slow to import before a handshake."""
-    return hasattr(value, "model_dump")
+    return hasattr(value, "model_copy")
 
 
 def _wire(value: Any) -> Any:
-    return value.model_dump(exclude_none=True) if _is_record(value) else value
+    return value.to_wire() if isinstance(value, HubRecord) or _is_record(value) else value
 
 
 @cache
-def _fixed_fields(model: "type[BaseModel]") -> set[str]:
+def _fixed_fields(model: "type[Record | HubRecord]") -> set[str]:
+    if issubclass(model, HubRecord):
+        types = {it.name: it.type for it in fields(model)}
+    else:
+        types = {name: it.annotation for name, it in model.model_fields.items()}
     return {
         name
-        for name, field in model.model_fields.items()
-        if "Literal[" in str(field.annotation) or _NAMES & {name, f"{model.__name__}.{name}"}
+        for name, kind in types.items()
+        if "Literal[" in str(kind) or _NAMES & {name, f"{model.__name__}.{name}"}
     }
 
 

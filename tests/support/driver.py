@@ -6,9 +6,10 @@ from types import SimpleNamespace
 from tests.support.world import SERVER, until
 from trunkline.events import commands as cmd
 from trunkline.events.failure import GateOutcome
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
 from trunkline.events.ids import new_id
 from trunkline.events.laws import check_laws
-from trunkline.events.parts import ALLOW_ONCE, REJECT, EngineInfo, Leg, Manifest
+from trunkline.events.parts import EngineInfo, Leg, Manifest
 from trunkline.events.text_batch import parted
 from trunkline.events.union import PermissionRequest, WiringManifest
 from trunkline.interfaces.engine import EngineContext

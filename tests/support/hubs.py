@@ -76,9 +76,12 @@ async def hubs(world, in_memory=False, **limits):
         )
 
         async def open_hub(servers, rules=ALLOW, project=world.project):
-            entries = {name: ServerConfig(**entry) for name, entry in servers.items()}
+            entries = {name: ServerConfig.parse(entry) for name, entry in servers.items()}
             plan = HubConfig(
-                entries, [[Rule(**it) for it in file] for file in rules], Naming(64, ()), ContextSettings()
+                entries,
+                [[Rule.parse(it) for it in file] for file in rules],
+                Naming(64, ()),
+                ContextSettings(),
             )
             gate, profile = Gate(store.grants, project, asks=True), ClientProfile.rooted_at(project)
             opened.append(

@@ -88,7 +88,7 @@ class MemoryServer:
 
 def plan(servers, *rules):
     """`servers` has each one's settings, and `rules` are pairs of a pattern and an action."""
-    entries = {name: ServerConfig(command=name, **settings) for name, settings in servers.items()}
+    entries = {name: ServerConfig.parse({"command": name, **settings}) for name, settings in servers.items()}
     file = [Rule(tool=pattern, action=action) for pattern, action in rules]
     return HubConfig(entries, [file], Naming(64, ()), ContextSettings())
 

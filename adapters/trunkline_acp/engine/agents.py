@@ -5,7 +5,8 @@ An agent is known by the name in its answer to `initialize`. Any other is read i
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline_acp.engine.wire import CallReport, PermissionRequest
@@ -24,8 +25,7 @@ _SPELLINGS = (
 )
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(Struct, frozen=True):
     """An agent's own word on which tool it calls."""
 
     hub_tool: str | None
@@ -88,8 +88,7 @@ def _qwens_end(method: str, params: Json) -> bool:
     return method == "_qwencode/end_turn"
 
 
-@dataclass(frozen=True)
-class Habits:
+class Habits(Struct, frozen=True):
     marks: tuple[Callable[[CallReport], Mark | None], ...] = ()
     """The first that finds a mark in a report decides."""
     titles: tuple[str, ...] = ()

@@ -1,7 +1,8 @@
 """Reads ACP's content blocks, and the content of a tool call. No I/O."""
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from trunkline.events.parts import Diff
 from trunkline.events.record import Json
@@ -10,8 +11,7 @@ from trunkline.interfaces.workspace import Workspace
 _ONE_FENCE = re.compile(r"(`{3,})\w*\n(.*)\n\1\n?", re.DOTALL)
 
 
-@dataclass
-class Content:
+class Content(Struct):
     blocks: list[Json] = field(default_factory=list)
     diffs: list[Diff] = field(default_factory=list)
     terminal_id: str | None = None

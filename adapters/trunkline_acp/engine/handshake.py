@@ -1,6 +1,6 @@
 """`initialize`: what the agent is told, and what it can do. No I/O."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.engine import EngineError
@@ -17,8 +17,7 @@ _CAPABILITIES: Json = {
 _META = {"terminal_output": True, GATEWAY: {}}
 
 
-@dataclass(frozen=True)
-class Agent:
+class Agent(Struct, frozen=True):
     is_gateway: bool = False
     habits: Habits = ANY_AGENT
     takes_images: bool = False

@@ -3,17 +3,17 @@
 import difflib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
-from pydantic import ValidationError
+from msgspec import Struct
 
 from trunkline.events import forms
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import REPEATS_KEY, Failure, GateOutcome
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.ids import new_id
-from trunkline.events.parts import Diff, PermissionOption
+from trunkline.events.parts import Diff
 from trunkline.events.record import Json
 from trunkline.interfaces.permissions import Permissions, Use
 from trunkline.wire import codec, rpc
@@ -28,8 +28,7 @@ from trunkline_acp.protocol import PERMISSION, as_sent, read_params
 _DIFFED_LINES = 2000
 
 
-@dataclass
-class _AgentRequest:
+class _AgentRequest(Struct):
     request: rpc.Request
     event: ev.Request
     withdraw: Callable[[], None] | None = None
@@ -196,7 +195,7 @@ class AgentRequests:
                 PermissionOption(option_id=it.option_id, name=it.name, kind=it.kind) for it in params.options
             ],
         )
-        with suppress(ValidationError, KeyError):
+        with suppress(ValueError, KeyError):
             event.repeats = Failure.from_wire(params.gateway_keys(self._is_gateway)[REPEATS_KEY])
         return event
 

@@ -6,8 +6,9 @@ from pydantic import ValidationError
 
 from trunkline.events import union as ev
 from trunkline.events.parts import UNKNOWN_USAGE, PlanEntry, RunError, RunResult, RunStats, RunStatus, Usage
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
 from trunkline.events.roster import ROSTER_KEY, RosterDelta
+from trunkline.events.validated import describe
 from trunkline.interfaces.engine import NOT_LOGGED_IN
 from trunkline.text import head
 from trunkline.wire import rpc
@@ -60,7 +61,7 @@ class Translator:
         kind = update.get("sessionUpdate")
         if kind in ("agent_message_chunk", "agent_thought_chunk") and "content" in update:
             return self._say(update, is_thought=kind == "agent_thought_chunk")
-        with suppress(ValidationError):
+        with suppress(ValueError):
             if (events := self._read(kind, update)) is not None:
                 return events
         is_ours = self._agent.is_gateway or not isinstance(kind, str) or kind in _READ_HERE

@@ -14,8 +14,10 @@ from pydantic import (
     WrapValidator,
 )
 
-from trunkline.events.parts import Choice, Cost, Location, PermissionOption, PlanEntry, ToolKind
-from trunkline.events.record import Json, Record
+from trunkline.events.hub_parts import PermissionOption
+from trunkline.events.parts import Choice, Cost, Location, PlanEntry, ToolKind
+from trunkline.events.record import Json
+from trunkline.events.validated import Record
 
 _Value = TypeVar("_Value")
 

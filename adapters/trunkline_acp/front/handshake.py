@@ -1,7 +1,8 @@
 """`initialize`: what the editor can do, and what it is told. Imports little, since the editor is waiting."""
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from trunkline import __version__
 from trunkline.wire import rpc
@@ -10,8 +11,7 @@ from trunkline_acp.front.capabilities import agent_capabilities, handshake_meta
 from trunkline_acp.front.login_methods import agents_methods, own_method
 
 
-@dataclass(frozen=True)
-class Abilities:
+class Abilities(Struct, frozen=True):
     notices: bool = False
     compaction: bool = False
     subagents: bool = False

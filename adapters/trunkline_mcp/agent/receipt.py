@@ -8,8 +8,8 @@ from trunkline.events import union as ev
 from trunkline.events.failure import CUT_OFF, Delivered, Failure, FailureKind
 from trunkline.events.notices import describe_finding
 from trunkline.events.parts import RunError, RunResult, RunStatus
-from trunkline.events.record import Record
 from trunkline.events.roster import RosterDelta
+from trunkline.events.validated import Record
 from trunkline.text import head, one_line
 from trunkline.wire import codec
 

@@ -7,7 +7,8 @@ own serves, in either era. The engine's is in `engine_connection`.
 import re
 import secrets
 from abc import ABC, abstractmethod
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from trunkline.events.failure import CLIENT_CANCELLED
 from trunkline.events.record import Json

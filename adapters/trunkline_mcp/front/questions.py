@@ -2,7 +2,7 @@
 
 import secrets
 
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.text import clip
 

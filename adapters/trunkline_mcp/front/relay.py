@@ -7,13 +7,15 @@ call is parked until the client repeats the request with the answer.
 import asyncio
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from time import monotonic
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from trunkline.events.failure import FAILURE_KEY
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach, judge
 from trunkline.interfaces.connection import ORPHANED, Respond, Withdraw, refusal
@@ -42,8 +44,7 @@ _AWAITS_INPUT = "The call that holds this idempotency key is waiting for its cli
 _ELSEWHERE = "it is waiting for an answer on another gateway, which this request did not reach"
 
 
-@dataclass(slots=True)
-class Round:
+class Round(Struct):
     params: Json
     """For the server."""
     reach: Reach

@@ -9,7 +9,8 @@ import hmac
 import json
 import secrets
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.errors import StoreError
@@ -19,8 +20,7 @@ from trunkline.wire import codec, rpc
 _LIFETIME_SEC = 3600
 
 
-@dataclass(frozen=True)
-class ServersRound:
+class ServersRound(Struct, frozen=True):
     """A server answered `input_required`, and the client's next round is for it."""
 
     servers_params: Json
@@ -29,8 +29,7 @@ class ServersRound:
     """The user has allowed the call."""
 
 
-@dataclass(frozen=True)
-class ParkedCall:
+class ParkedCall(Struct, frozen=True):
     """A gateway holds a call open for the client's answers."""
 
     call_id: str

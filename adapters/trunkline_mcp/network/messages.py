@@ -6,10 +6,10 @@ No error here quotes more of a URL than its host, or anything that a proxy wrote
 import base64
 import ssl
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import httpx2
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from trunkline_mcp.network.proxies import Proxy
@@ -30,8 +30,7 @@ class Watcher(Protocol):
     def after_sending(self) -> None: ...
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     method: str
     url: httpx2.URL
     headers: CIMultiDict[str]

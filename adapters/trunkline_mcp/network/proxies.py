@@ -3,9 +3,9 @@
 import ipaddress
 import os
 import urllib.request
-from dataclasses import dataclass, field
 
 import httpx2
+from msgspec import Struct
 
 _SCHEMES = ("http", "https", "socks5", "socks5h")
 
@@ -14,13 +14,13 @@ class BadProxy(Exception):
     """Its text never quotes the variable's value, which may hold a password."""
 
 
-@dataclass(frozen=True, slots=True)
-class Proxy:
-    url: httpx2.URL = field(repr=False)
+class Proxy(Struct, frozen=True):
+    url: httpx2.URL
     setting: str
     """Where it was named."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        """Without the password that its URL may have."""
         return f"the proxy {self.url.netloc.decode()} ({self.setting})"
 
     def answers_for(self, url: httpx2.URL) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import replace  # noqa: TID251  It is for the SDK's own.
 from functools import partial
 
 import httpx2

@@ -4,11 +4,11 @@ import contextlib
 import logging
 import math
 from collections.abc import AsyncIterator, Callable, Collection
-from dataclasses import replace
 from itertools import count
 from time import monotonic
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach

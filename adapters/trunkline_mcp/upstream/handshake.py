@@ -5,10 +5,10 @@ sent `initialize`. Where even that finds no endpoint, the old SSE transport is t
 """
 
 import asyncio
-from dataclasses import replace
 from typing import NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.interfaces.apps import apps_capability_of

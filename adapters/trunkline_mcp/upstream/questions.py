@@ -7,8 +7,9 @@ which it has answered.
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.connection import ORPHANED, AttemptListener, Host, Roots, Withdraw, refusal
@@ -32,8 +33,7 @@ class Cause(Protocol):
     has_asked: bool
 
 
-@dataclass(eq=False, slots=True)
-class _Open:
+class _Open(Struct, eq=False):
     id: rpc.RequestId
     withdraw: Withdraw | None = None
 

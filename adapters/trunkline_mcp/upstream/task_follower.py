@@ -7,9 +7,10 @@ carries its questions and gives the result without a wait for the next poll.
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from time import monotonic
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from trunkline.events.failure import FailureKind
 from trunkline.events.record import Json

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from trunkline.events.failure import FailureKind
 from trunkline.events.record import Json
@@ -15,8 +16,7 @@ from trunkline_mcp import protocol
 from trunkline_mcp.upstream.late import OnLateReply
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Struct, frozen=True):
     """A request from the server."""
 
     id: rpc.RequestId

@@ -6,7 +6,7 @@ from functools import partial
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import GateOutcome
-from trunkline.events.parts import ALLOW_ONCE, REJECT
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
 from trunkline.interfaces.permissions import Permissions, Use
 from trunkline_openseek import wire
 from trunkline_openseek.engine.log_follower import LoggedCall

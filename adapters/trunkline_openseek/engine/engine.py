@@ -13,7 +13,8 @@ from typing import Any, assert_never
 
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
-from trunkline.events.parts import ALLOW_ONCE, InstructionDelivery, Option
+from trunkline.events.hub_parts import ALLOW_ONCE
+from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.events.steers import Steers
 from trunkline.interfaces.engine import KEY_REFUSED, EngineContext

@@ -1,9 +1,10 @@
 """Follows openseek's session log, the only place where a call's arguments appear."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.wire import codec
@@ -13,8 +14,7 @@ from trunkline_openseek.keys import CARD_KEY, CallCard
 from trunkline_openseek.log_file import log_path
 
 
-@dataclass
-class LoggedCall:
+class LoggedCall(Struct):
     step: int
     """Calls of one model step share this number."""
     id: str

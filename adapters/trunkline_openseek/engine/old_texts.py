@@ -11,8 +11,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from trunkline.interfaces.workspace import Workspace, read_text, version_of
 from trunkline_openseek.engine.log_follower import LoggedCall
@@ -31,8 +32,7 @@ _CHANGE_NO_FILE = ("read", "read_image", "plan", "goal", "web_search", "shell_ou
 _WHOLE_READ = re.compile(r"<system>start_line=1 shown_lines=(\d+) total_lines=\1 truncated=false</system>")
 
 
-@dataclass
-class _Copy:
+class _Copy(Struct):
     text: str | None
     version: tuple[int, ...]
     changed_at: float

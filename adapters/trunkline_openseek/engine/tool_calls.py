@@ -12,7 +12,8 @@ from typing import assert_never
 
 from trunkline.events import union as ev
 from trunkline.events.failure import Failure
-from trunkline.events.parts import ALLOW_ONCE, REJECT, TaskUsage
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
+from trunkline.events.parts import TaskUsage
 from trunkline.interfaces.workspace import Workspace
 from trunkline_openseek import keys, wire
 from trunkline_openseek.engine import builtin_tools

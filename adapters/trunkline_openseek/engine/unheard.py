@@ -8,8 +8,9 @@ between two such markers, and counts as heard once both are refused. One would n
 import asyncio
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import count
+
+from msgspec import Struct, field
 
 from trunkline.events import commands as cmd
 from trunkline.events.record import Json
@@ -22,8 +23,7 @@ Work = cmd.Prompt | cmd.Compact | cmd.Steer
 """What must never reach an engine twice."""
 
 
-@dataclass(eq=False)
-class _Sent:
+class _Sent(Struct, eq=False):
     command: cmd.Command
     line: Json
     tries: int
@@ -33,8 +33,7 @@ class _Sent:
     """A steer whose turn is over."""
 
 
-@dataclass
-class LeftOver:
+class LeftOver(Struct):
     work: list[cmd.Command] = field(default_factory=list)
     goal: cmd.SetGoal | None = None
     steer_as_prompt: str | None = None

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.interfaces.command_line import Flags
 from trunkline.interfaces.errors import ConfigError
@@ -21,8 +22,7 @@ _ENGINES_PATHS = ("system_prompt_file", "global_skills_dir")
 _WITHOUT_A_VARIABLE = ("review_gate", "review_deadline", "retry_attempts", "retry_backoff_ms", "skills_dir")
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     workspace: Path
     root: Path
     session: str | None

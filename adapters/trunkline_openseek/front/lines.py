@@ -1,7 +1,8 @@
 """The front's lines and log items, and the events that map to them whatever came before."""
 
-from dataclasses import dataclass
 from typing import assert_never
+
+from msgspec import Struct
 
 from trunkline.events import union as ev
 from trunkline.events.notices import as_notice
@@ -19,8 +20,7 @@ _REMINDERS = {
 }
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     kind: str
     payload: Json
 

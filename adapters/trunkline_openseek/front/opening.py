@@ -1,8 +1,9 @@
 """All that happens before the first command is read: the MCP config, the session and its log."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.events.commands import SetOption
 from trunkline.events.record import HUB_KEY
@@ -51,8 +52,7 @@ def _server(entry: object, where: str) -> ClientServer:
     return WrittenServer(entry, where)
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(Struct, frozen=True):
     session: Session
     log_file: LogFile | None
     policy: Policy

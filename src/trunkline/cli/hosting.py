@@ -4,11 +4,11 @@ import contextlib
 import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from dataclasses import fields
 from typing import NoReturn, TypeVar
 
 import anyio
 import click
+from msgspec.structs import fields
 
 from trunkline import __version__, telemetry
 from trunkline.app import Front, Gateway, Options, open_gateway

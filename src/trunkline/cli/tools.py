@@ -19,8 +19,8 @@ from trunkline.cli.store.accept import accept
 from trunkline.cli.waiting import until_started
 from trunkline.config.errors import ConfigError
 from trunkline.events.commands import Answer
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.ids import new_id
-from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub import awaitable
 from trunkline.hub.calls.call import Call

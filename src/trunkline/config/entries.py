@@ -5,25 +5,18 @@ import logging
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from trunkline.config.secrets import secrets_in, secrets_in_arguments
+from trunkline.validation import PositiveInt, Written
 
 log = logging.getLogger(__name__)
 
-Seconds = Annotated[float, Field(gt=0, le=10**8)]
+Seconds = Annotated[float, Meta(gt=0, le=10**8)]
 Action = Literal["allow", "ask", "deny"]
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
-
-
-def keys_of(model: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def warn_of_typos(where: str, keys: Iterable[str], known: Collection[str]) -> None:
@@ -34,24 +27,24 @@ def warn_of_typos(where: str, keys: Iterable[str], known: Collection[str]) -> No
             log.warning("%s: the key %r is ignored. Did you mean %r?", where, key, by_lower_case[meant[0]])
 
 
-class ResultsEntry(Settings):
+class ResultsEntry(Written, frozen=True):
     max_chars: PositiveInt | None = None
     max_items: PositiveInt | None = None
 
 
-class BudgetEntry(Settings):
+class BudgetEntry(Written, frozen=True):
     window_tokens: PositiveInt | None = None
     schema_chars: PositiveInt | None = None
     instruction_chars: PositiveInt | None = None
 
 
-class Override(Settings):
+class Override(Written, frozen=True):
     name: str | None = None
     description: str | None = None
     results: ResultsEntry | bool | None = None
 
 
-class OAuthConfig(Settings):
+class OAuthConfig(Written, frozen=True):
     client_id: str | None = None
     client_secret: str | None = None
     client_metadata_url: str | None = None
@@ -74,10 +67,10 @@ class OAuthConfig(Settings):
         return self.grant_type == "client_credentials"
 
     def __hash__(self) -> int:
-        return hash((self.client_id, self.scopes))  # Pydantic's own would fail on the table.
+        return hash((self.client_id, self.scopes))  # The struct's own would fail on the table.
 
 
-class ServerConfig(Settings):
+class ServerConfig(Written, frozen=True):
     command: str | None = None
     args: list[str] = []
     cwd: str | None = None
@@ -128,37 +121,36 @@ class ServerConfig(Settings):
             yield from filter(None, (self.oauth.client_secret, self.oauth.private_key))
 
 
-@dataclass(frozen=True)
-class BrokenServer:
+class BrokenServer(Struct, frozen=True):
     """An entry that cannot be used. It is reported by name while the others work."""
 
     reason: str
 
 
-class ExtensionServer(BrokenServer):
+class ExtensionServer(BrokenServer, frozen=True):
     """An entry that only its editor knows how to start."""
 
 
-class RefusedServer(BrokenServer):
+class RefusedServer(BrokenServer, frozen=True):
     """An entry that its host restricts in a way that Trunkline cannot."""
 
 
 ServerEntry = ServerConfig | BrokenServer
 
 
-class EngineConfig(Settings):
+class EngineConfig(Written, frozen=True):
     kind: str | None = None
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
     call_limit_sec: Seconds | None = None
-    max_tools: Annotated[int, Field(ge=5)] | None = None
+    max_tools: Annotated[int, Meta(ge=5)] | None = None
     startup_timeout_sec: Seconds = 120
 
 
-class Rule(Settings):
+class Rule(Written, frozen=True, kw_only=True):
     # A misspelt key must not make a rule weaker than its author meant.
-    model_config = ConfigDict(extra="forbid")
+    allows_other_keys = False
 
     tool: str = ""
     args: dict[str, str | bool | int | float] = {}
@@ -167,9 +159,8 @@ class Rule(Settings):
     read: str = ""
     action: Action
 
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        kinds = self.model_fields_set - {"args", "action", "server"}
+    def check(self, given: Collection[str]) -> None:
+        kinds = {*given} - {"args", "action"}
         if len(kinds) != 1 or not ("tool" in kinds or self.command.strip() or self.edit or self.read):
             raise ValueError('a rule needs a pattern in exactly one of "tool", "command", "edit" and "read"')
         if self.args and not self.tool:
@@ -191,19 +182,18 @@ class Rule(Settings):
                 "a path must be relative to the project, absolute or begin with ~/, "
                 "and have no variable, no leading ! and no .. after a wildcard"
             )
-        return self
 
 
-class HostRule(Rule):
+class HostRule(Rule, frozen=True, kw_only=True):
     """From a host's settings. Its `allow` allows nothing: it is an exception to that host's later rules."""
 
     server: str
 
 
-class OwnCredentials(Settings):
+class OwnCredentials(Written, frozen=True):
     """What one client has in place of the values in a server's entry."""
 
-    model_config = ConfigDict(extra="forbid")
+    allows_other_keys = False
 
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
@@ -213,19 +203,18 @@ class OwnCredentials(Settings):
         yield from secrets_in(self.headers)
 
 
-class ClientEntry(Settings):
+class ClientEntry(Written, frozen=True):
     # A misspelt key must not give a client more than its author meant.
-    model_config = ConfigDict(extra="forbid")
+    allows_other_keys = False
 
     token: str | None = None
-    token_sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    token_sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}\\Z")] | None = None
     rules: list[Rule] = []
     calls_per_minute: PositiveInt | None = None
     servers: dict[str, OwnCredentials] = {}
 
 
-@dataclass(frozen=True)
-class NamedClient:
+class NamedClient(Struct, frozen=True):
     name: str
     token: str | None
     token_digest: str
@@ -234,22 +223,22 @@ class NamedClient:
     servers: dict[str, OwnCredentials] = field(default_factory=dict)
 
 
-class LimitsEntry(Settings):
-    max_message_bytes: Annotated[int, Field(ge=1024)] | None = None
-    max_nesting: Annotated[int, Field(ge=10, le=240)] | None = None
+class LimitsEntry(Written, frozen=True):
+    max_message_bytes: Annotated[int, Meta(ge=1024)] | None = None
+    max_nesting: Annotated[int, Meta(ge=10, le=240)] | None = None
     max_queued_prompts: PositiveInt | None = None
     max_sessions: PositiveInt | None = None
     max_client_servers: PositiveInt | None = None
-    server_wait_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
-    drain_sec: Annotated[float, Field(ge=0, le=10**6)] | None = None
+    server_wait_sec: Annotated[float, Meta(ge=0, le=10**6)] | None = None
+    drain_sec: Annotated[float, Meta(ge=0, le=10**6)] | None = None
     session_idle_sec: Seconds | None = None
 
 
-class RetentionEntry(Settings):
-    max_age_days: Annotated[float, Field(gt=0, le=10**6)] | None = None
-    max_bytes: Annotated[int, Field(ge=1024**2)] | None = None
-    key_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
-    result_hours: Annotated[float, Field(gt=0, le=10**6)] | None = None
+class RetentionEntry(Written, frozen=True):
+    max_age_days: Annotated[float, Meta(gt=0, le=10**6)] | None = None
+    max_bytes: Annotated[int, Meta(ge=1024**2)] | None = None
+    key_hours: Annotated[float, Meta(gt=0, le=10**6)] | None = None
+    result_hours: Annotated[float, Meta(gt=0, le=10**6)] | None = None
 
 
 def outer_hub(command: str, args: list[str]) -> ServerConfig:
@@ -275,13 +264,15 @@ def with_editors(
         if isinstance(theirs, ServerConfig) and theirs.outer_hub:
             merged[f"outer {name}"] = theirs  # It must not displace a server of ours.
         elif isinstance(ours, ServerConfig) and isinstance(theirs, ServerConfig):
-            launch = theirs.model_dump(include={"command", "args", "env", "url", "type", "headers"})
+            launch = {
+                key: getattr(theirs, key) for key in ("command", "args", "env", "url", "type", "headers")
+            }
             if ours.url and ours.url == theirs.url:
                 del launch["env"]  # It is the helper's.
             elif ours.url:  # What is got with nobody watching must not go to another address.
                 launch |= {"oauth": None} if ours.oauth and ours.oauth.is_unattended else {}
                 launch |= {"headers_helper": None, "cwd": None} if ours.headers_helper else {}
-            merged[name] = ours.model_copy(update=launch)
+            merged[name] = replace(ours, **launch)
         elif not isinstance(ours, BrokenServer) or isinstance(ours, ExtensionServer):
             # Any other broken entry may have been meant to hide tools.
             merged[name] = theirs

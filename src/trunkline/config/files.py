@@ -9,13 +9,13 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from math import inf
 from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from msgspec import Meta, field
+from msgspec.structs import asdict, replace
 
 from trunkline.config.entries import (
     BudgetEntry,
@@ -29,8 +29,6 @@ from trunkline.config.entries import (
     RetentionEntry,
     Rule,
     ServerConfig,
-    Settings,
-    keys_of,
     warn_of_typos,
 )
 from trunkline.config.errors import ConfigError
@@ -55,7 +53,7 @@ from trunkline.config.secrets import secrets_in, secrets_in_urls, secrets_writte
 from trunkline.config.servers.reading import read_server, refused, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
-from trunkline.events.record import describe
+from trunkline.validation import Invalid, Written
 
 log = logging.getLogger(__name__)
 
@@ -87,9 +85,9 @@ def server_entries(path: Path, document: dict[str, Any]) -> Iterator[tuple[str, 
             yield name, entry, variables
 
 
-class ConfigFile(Settings):
+class ConfigFile(Written, frozen=True):
     # Entries are validated one by one, so that a broken one does not take the others down.
-    servers: Annotated[dict[str, Any] | None, Field(alias="mcpServers")] = None
+    servers: dict[str, Any] | None = field(default=None, name="mcpServers")
     engine: str | None = None
     engines: dict[str, Any] = {}
     clients: dict[str, Any] = {}
@@ -98,7 +96,7 @@ class ConfigFile(Settings):
     store: str | None = None
     audit: str | None = None
     rules: list[Rule] = []
-    max_name_length: Annotated[int, Field(ge=16, le=128)] | None = None
+    max_name_length: Annotated[int, Meta(ge=16, le=128)] | None = None
     limits: LimitsEntry | None = None
     retention: RetentionEntry | None = None
     disclosure: DisclosurePolicy | None = None
@@ -117,7 +115,7 @@ def merge_document(config: Config, path: Path, document: dict[str, Any]) -> None
     at_top = plugin_servers(path, document)
     file = _validate(path, {key: it for key, it in document.items() if key not in at_top})
     entries = list(server_entries(path, document))
-    if not entries and not file.model_fields_set and belongs_to_host(path, document):
+    if not entries and file == ConfigFile() and belongs_to_host(path, document):
         log.warning("%s: no servers were found in it.", path)
     config.secrets += secrets_written_in([*(entry for _, entry, _ in entries), *file.engines.values()])
     _merge_servers(config, path, document, entries)
@@ -133,10 +131,10 @@ def merge_document(config: Config, path: Path, document: dict[str, Any]) -> None
     config.max_name_length = file.max_name_length or config.max_name_length
 
     def given(key: str) -> dict[str, Any]:
-        if not isinstance(section := getattr(file, key), Settings):
+        if not isinstance(section := getattr(file, key), Written):
             return {}
-        warn_of_typos(f"{path}: {key}", document[key], keys_of(type(section)))
-        return section.model_dump(exclude_none=True)
+        warn_of_typos(f"{path}: {key}", document[key], section.known_keys())
+        return {name: it for name, it in asdict(section).items() if it is not None}
 
     config.limits = replace(config.limits, **given("limits"))
     if retention := given("retention"):
@@ -289,49 +287,48 @@ def read_client(name: str, written: Any, where: str) -> NamedClient:
     try:
         if not _CLIENT_NAME.fullmatch(name):
             raise ConfigError("its name may have only letters, digits and _ . @ -")
-        entry = ClientEntry.model_validate(written)
+        entry = ClientEntry.parse(written)
         token = Variables().expand(entry.token or "").strip() or None
         servers = {
-            server: OwnCredentials(**Variables().expand(it.model_dump()))
-            for server, it in entry.servers.items()
+            server: OwnCredentials(**Variables().expand(asdict(it))) for server, it in entry.servers.items()
         }
         if (token is None) == (entry.token_sha256 is None):
             raise ConfigError('give it either "token", such as "${ITS_TOKEN}", or "token_sha256".')
     except ConfigError as error:
         raise ConfigError(f"{where}: {error}") from None
-    except ValidationError as error:
-        raise ConfigError(f"{where}: {describe(error)}. Correct that value.") from None
+    except Invalid as error:
+        raise ConfigError(f"{where}: {error}. Correct that value.") from None
     digest = (entry.token_sha256 or hashlib.sha256(str(token).encode(errors="replace")).hexdigest()).lower()
     return NamedClient(name, token, digest, entry.rules, entry.calls_per_minute, servers)
 
 
 def _validate(path: Path, document: dict[str, Any]) -> ConfigFile:
-    warn_of_typos(str(path), document.keys() - {*HOST_KEYS, *_LOOK_ALIKES}, keys_of(ConfigFile))
+    warn_of_typos(str(path), document.keys() - {*HOST_KEYS, *_LOOK_ALIKES}, ConfigFile.known_keys())
     try:
-        return ConfigFile.model_validate(document)
-    except ValidationError as error:
-        misfits = {str(item["loc"][0]) for item in error.errors()}
+        return ConfigFile.parse(document)
+    except Invalid as error:
+        misfits = error.keys
         is_bad_rule = "rules" in misfits and _resembles_rule(document["rules"])
         if is_bad_rule or "mcpServers" in misfits or not belongs_to_host(path, document):
-            raise ConfigError(f"{path}: {describe(error)}. Correct that value.") from None
-        log.warning("%s: left to the host, as not in Trunkline's form: %s.", path, describe(error))
-    return ConfigFile.model_validate({key: value for key, value in document.items() if key not in misfits})
+            raise ConfigError(f"{path}: {error}. Correct that value.") from None
+        log.warning("%s: left to the host, as not in Trunkline's form: %s.", path, error)
+    return ConfigFile.parse({key: value for key, value in document.items() if key not in misfits})
 
 
 def _resembles_rule(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_resembles_rule, value))
-    return isinstance(value, dict) and any(key.lower() in Rule.model_fields for key in value)
+    return isinstance(value, dict) and any(key.lower() in Rule.known_keys() for key in value)
 
 
 def _read_engine(entry: Any, where: str) -> EngineConfig | ConfigError:
     if not isinstance(entry, dict):
         return ConfigError(f'{where} must be an object, such as {{"command": "…"}}.')
-    warn_of_typos(where, entry, keys_of(EngineConfig))
+    warn_of_typos(where, entry, EngineConfig.known_keys())
     try:
         launch = {key: entry[key] for key in ("command", "args", "env") if key in entry}
-        return EngineConfig.model_validate(entry | Variables().expand(launch))
+        return EngineConfig.parse(entry | Variables().expand(launch))
     except ConfigError as error:
         return ConfigError(f"{where}: {error}")
-    except ValidationError as error:
-        return ConfigError(f"{where}: {describe(error)}. Correct that value.")
+    except Invalid as error:
+        return ConfigError(f"{where}: {error}. Correct that value.")

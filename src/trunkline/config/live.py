@@ -1,13 +1,12 @@
 """Loads the config files, and follows edits to them.
 
-What an edit breaks stays as it was, and the rest of it applies. Without a file, pydantic is not imported.
+What an edit breaks stays as it was, and the rest of it applies. Without a file, the readers are not imported.
 """
 
 import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from trunkline.config.errors import ConfigError
@@ -111,7 +110,7 @@ class LiveConfig:
         error = mistakes[0] if mistakes else None
         self.config, self.error, self._read_at = new, error, stamps
         applying = None
-        if _comparable(new) != _comparable(old):
+        if new.settings() != old.settings():
             log.info("the config has changed")
             applying = self._applying.supervise("applying the config", lambda: self.apply(self.config))
         self.on_read()
@@ -187,7 +186,3 @@ def _can_be_read(path: Path) -> bool:
 
 def _nothing(path: Path) -> str:
     return "a comment in it" if path.suffix.lower() == ".toml" else "{} in it"
-
-
-def _comparable(config: Config) -> object:
-    return replace(config, engines={}), repr(config.engines)  # Errors are never equal.

@@ -1,13 +1,15 @@
-"""All the config files as one, and the engine in it that the flags name. It imports no pydantic."""
+"""All the config files as one, and the engine in it that the flags name."""
 
 from __future__ import annotations
 
 import os
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import working_folder
@@ -23,12 +25,12 @@ if TYPE_CHECKING:
 
 
 DisclosurePolicy = Literal["never", "always", "auto"]
+_SOURCES = ("files", "hosts", "origins", "originals", "siblings")
 Documents = dict[Path, dict[str, Any]]
 """Each file as it was parsed, later ones winning."""
 
 
-@dataclass(frozen=True)
-class Retention:
+class Retention(Struct, frozen=True):
     max_age_days: float = 90
     max_bytes: int = 1024**3
     key_hours: float = 24
@@ -37,8 +39,7 @@ class Retention:
     """For PostgreSQL, where it is not `max_age_days`."""
 
 
-@dataclass(frozen=True)
-class ContextSettings:
+class ContextSettings(Struct, frozen=True):
     """What is None depends on the client, or on its model's window."""
 
     disclosure: DisclosurePolicy | None = None
@@ -51,8 +52,7 @@ class ContextSettings:
     instructions_file: str | None = None
 
 
-@dataclass
-class Config:
+class Config(Struct):
     servers: dict[str, ServerEntry] = field(default_factory=dict)
     engines: dict[str, EngineConfig | ConfigError] = field(default_factory=dict)
     engine: str = "openseek"
@@ -68,12 +68,17 @@ class Config:
     """Written in the files, in entries that are broken or switched off too."""
     context: ContextSettings = field(default_factory=ContextSettings)
     retention: Retention = field(default_factory=Retention)
-    files: list[Path] = field(default_factory=list, compare=False)
-    # What the files so far have said, for merging the next.
-    hosts: dict[str, HostSettings] = field(default_factory=dict, compare=False, repr=False)
-    origins: dict[str, Origin] = field(default_factory=dict, compare=False, repr=False)
-    originals: Originals | None = field(default=None, compare=False, repr=False)
-    siblings: Siblings = field(default_factory=Siblings, compare=False, repr=False)
+    # Where the settings came from, and what the files so far have said, for merging the next.
+    files: list[Path] = field(default_factory=list)
+    hosts: dict[str, HostSettings] = field(default_factory=dict)
+    origins: dict[str, Origin] = field(default_factory=dict)
+    originals: Originals | None = None
+    siblings: Siblings = field(default_factory=Siblings)
+
+    def settings(self) -> dict[str, object]:
+        """What an edit can change, in a form that can be compared."""
+        engines = {name: str(it) if isinstance(it, Exception) else it for name, it in self.engines.items()}
+        return {key: it for key, it in asdict(self).items() if key not in _SOURCES} | {"engines": engines}
 
     @property
     def names_clients(self) -> bool:
@@ -84,8 +89,7 @@ class Config:
         return self.groups.keys() & claimed or self.groups.keys() & {"*"}
 
 
-@dataclass(frozen=True)
-class NamedEngine:
+class NamedEngine(Struct, frozen=True):
     name: str
     kind: str
     settings: EngineConfig | None

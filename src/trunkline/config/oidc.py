@@ -1,28 +1,29 @@
 """The settings `oidc` and `groups`: whose tokens are taken, and what their holders may do."""
 
 import ipaddress
-from collections.abc import Iterable
-from typing import Annotated, Any, Self, TypeVar
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from msgspec import Meta
+from msgspec.structs import replace
 
-from trunkline.config.entries import NamedClient, Rule, Settings
+from trunkline.config.entries import NamedClient, Rule
 from trunkline.config.errors import ConfigError
 from trunkline.config.variables import Variables
-from trunkline.events.record import describe
+from trunkline.validation import Invalid, PositiveInt, Written
 
 HOLDER_PREFIX = "oidc:"
 """Begins the name of a token's holder. No entry of `clients` can have a colon in its name."""
 
-_Text = Annotated[str, Field(min_length=1)]
-_Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]
-_Entry = TypeVar("_Entry", bound=Settings)
+_Text = Annotated[str, Meta(min_length=1)]
+_Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+$(?!\n)")]
+_Entry = TypeVar("_Entry", bound=Written)
 
 
-class OidcConfig(Settings):
+class OidcConfig(Written, frozen=True):
     # A misspelt key must not let in more than its author meant.
-    model_config = ConfigDict(extra="forbid")
+    allows_other_keys = False
 
     issuer: str
     audience: _Text
@@ -38,20 +39,17 @@ class OidcConfig(Settings):
 
     def reads_tokens_as(self, other: "OidcConfig") -> bool:
         """The rest is only told to clients."""
-        told = {"resource", "scopes"}
-        return self.model_dump(exclude=told) == other.model_dump(exclude=told)
+        return replace(self, resource=other.resource, scopes=other.scopes) == other
 
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def check(self, given: Collection[str]) -> None:
         if not (_is_plain_url(self.issuer) and is_secure(self.issuer)):
             raise ValueError('"issuer" must be an https:// URL with no query, or http:// on this machine')
         if not _is_plain_url(self.public_url):
             raise ValueError('"audience", or else "resource", must be the URL by which clients reach /mcp')
-        return self
 
 
-class GroupEntry(Settings):
-    model_config = ConfigDict(extra="forbid")
+class GroupEntry(Written, frozen=True):
+    allows_other_keys = False
 
     rules: list[Rule] = []
     calls_per_minute: PositiveInt | None = None
@@ -107,6 +105,6 @@ def _is_plain_url(url: str) -> bool:
 
 def _read(model: type[_Entry], written: Any) -> _Entry:
     try:
-        return model.model_validate(written)
-    except ValidationError as error:
-        raise ConfigError(f"{describe(error)}. Correct that value.") from None
+        return model.parse(written)
+    except Invalid as error:
+        raise ConfigError(f"{error}. Correct that value.") from None

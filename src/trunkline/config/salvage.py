@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from pydantic import ValidationError
-
 from trunkline.config.entries import BrokenServer, RefusedServer, Rule, ServerConfig
 from trunkline.config.errors import ConfigError
 from trunkline.config.files import ConfigFile, merge_document, read_client
 from trunkline.config.hosts.tables import table
 from trunkline.config.model import Config, Documents
 from trunkline.config.oidc import read_group, read_oidc
+from trunkline.config.servers.wrap import WRAP_DEFAULTS
 from trunkline.config.siblings import Siblings
+from trunkline.validation import Invalid
 
 _Document = dict[str, Any]
 
@@ -19,7 +19,7 @@ _Document = dict[str, Any]
 def keep_usable_servers(old: Config, new: Config, wrapped: str | None) -> list[str]:
     """Puts back into `new` each entry that the edit broke. Returns the reasons. A wrap may have had none."""
     reasons = []
-    earlier = old.servers if wrapped is None else {wrapped: ServerConfig(), **old.servers}
+    earlier = old.servers if wrapped is None else {wrapped: WRAP_DEFAULTS, **old.servers}
     for name, entry in new.servers.items():
         if isinstance(entry, RefusedServer):  # That is a restriction, not a mistake.
             continue
@@ -50,9 +50,9 @@ def salvage(documents: Documents, last_good: Documents, siblings: Siblings) -> t
 
 def _misfits(document: _Document) -> set[str]:
     try:
-        ConfigFile.model_validate(document)
-    except ValidationError as error:
-        return {str(item["loc"][0]) for item in error.errors()}
+        ConfigFile.parse(document)
+    except Invalid as error:
+        return error.keys
     return set()
 
 
@@ -91,8 +91,8 @@ def _new_restrictions(edited: Any, last_good: Any) -> list[Rule]:
     rules = []
     for written in edited if isinstance(edited, list) else []:
         try:
-            rule = Rule.model_validate(written)
-        except ValidationError:
+            rule = Rule.parse(written)
+        except Invalid:
             continue
         if rule.action != "allow" and written not in old:
             rules.append(rule)

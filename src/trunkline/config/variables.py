@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import working_folder
@@ -19,8 +20,7 @@ _REFERENCE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Variables:
+class Variables(Struct, frozen=True):
     workspace: Path = field(default_factory=working_folder)
     input_defaults: Mapping[str, str] = field(default_factory=dict)
     host_expands: bool = True

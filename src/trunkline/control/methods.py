@@ -18,7 +18,8 @@ from trunkline.config.entries import BrokenServer
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import working_folder
 from trunkline.events.failure import Delivered
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
+from trunkline.events.validated import describe
 from trunkline.hub.servers.server import Server
 from trunkline.interfaces.errors import StoreError
 from trunkline.redaction import REDACTOR

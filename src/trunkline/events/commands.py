@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from trunkline.events.record import Json, Record
+from trunkline.events.record import Json
+from trunkline.events.validated import Record
 
 _TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 

@@ -2,7 +2,7 @@
 
 from typing import Final, Literal
 
-from trunkline.events.record import Record
+from trunkline.events.record import HubRecord
 
 FAILURE_KEY: Final = "trunkline/failure"
 REPEATS_KEY = "trunkline/repeats"
@@ -48,7 +48,7 @@ _DELIVERY: dict[Delivered, str] = {
 }
 
 
-class Failure(Record):
+class Failure(HubRecord, frozen=True):
     """A call that the gateway could not complete."""
 
     kind: FailureKind
@@ -97,7 +97,7 @@ class Failure(Record):
         )
 
 
-class GateOutcome(Record):
+class GateOutcome(HubRecord, frozen=True):
     """Whether a call was allowed, who asked, and what settled the question."""
 
     disposition: Literal["allowed", "denied"]

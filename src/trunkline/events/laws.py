@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 from trunkline.events import union as ev
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
+from trunkline.events.validated import describe
 
 
 class LawBroken(Exception):

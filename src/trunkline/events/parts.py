@@ -2,15 +2,17 @@
 
 from typing import Literal
 
-from trunkline.events.failure import FailureKind
-from trunkline.events.record import Json, Record
+from trunkline.events.hub_parts import Budget as Budget
+from trunkline.events.hub_parts import PermissionOption as PermissionOption
+from trunkline.events.hub_parts import ServerReport as ServerReport
+from trunkline.events.record import Json
 from trunkline.events.roster import RosterTool
+from trunkline.events.validated import Record
 
 ToolKind = Literal[
     "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
 ]
 RunStatus = Literal["completed", "cancelled", "failed", "max_steps", "max_tokens", "refused"]
-ServerState = Literal["starting", "ready", "restarting", "failed", "stopped", "not_started"]
 
 
 class Location(Record):
@@ -96,20 +98,6 @@ class FileDiagnostics(Record):
     diagnostics: list[Diagnostic]
 
 
-class PermissionOption(Record):
-    option_id: str
-    name: str
-    kind: Literal["allow_once", "allow_always", "reject_once", "reject_always"]
-
-    @property
-    def allows(self) -> bool:
-        return self.kind in ("allow_once", "allow_always")
-
-
-ALLOW_ONCE = PermissionOption.model_construct(option_id="allow_once", name="Allow once", kind="allow_once")
-REJECT = PermissionOption.model_construct(option_id="reject", name="Reject", kind="reject_once")
-
-
 class PlanEntry(Record):
     content: str
     status: Literal["pending", "in_progress", "completed"]
@@ -174,21 +162,6 @@ class RunResult(Record):
     stats: RunStats | None = None
 
 
-class ServerReport(Record):
-    server: str
-    state: ServerState
-    kind: FailureKind | None = None
-    detail: str | None = None
-
-    def explain(self) -> str:
-        if self.state == "starting":
-            return f"server {self.server} is slow to start; its tools will be added once it answers"
-        if self.state == "not_started":
-            return f"server {self.server} is not started yet; it starts at its first use"
-        state = "failed" if self.state == "failed" else f"is {self.state}"
-        return f"server {self.server} {state}" + (f" ({self.kind}): {self.detail}" if self.kind else "")
-
-
 class Leg(Record):
     kind: Literal["root", "child", "resume"]
 
@@ -196,13 +169,6 @@ class Leg(Record):
 class EngineInfo(Record):
     kind: str
     capabilities: list[str]
-
-
-class Budget(Record):
-    window_tokens: int | None = None
-    schema_chars: int
-    instruction_chars: int
-    result_chars: int
 
 
 InstructionDelivery = Literal["system_prompt", "prompt"]

@@ -1,10 +1,12 @@
-"""The base of every event, command and record, and the keys by which chained gateways know each other."""
+"""The base of the records that a hub makes, and the keys by which chained gateways know each other.
 
-from functools import cache
+Serving MCP needs these records and no event, so they are msgspec structs: importing pydantic would add
+a third to a wrap's launch. Events, which `validated.py` defines with pydantic, can hold them.
+"""
+
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic.alias_generators import to_camel
+import msgspec
 
 EVENT_KEY = "trunkline/event"
 """Holds what a message does not give exactly of the event that it was made from."""
@@ -15,30 +17,32 @@ HUB_KEY = "trunkline/hub"
 Json = dict[str, Any]
 
 
-class Record(BaseModel):
+class HubRecord(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Attributes are snake_case, wire keys camelCase, and an unknown value is an absent key."""
 
-    model_config = ConfigDict(
-        alias_generator=cache(to_camel),  # It is slow, and many records have the same fields.
-        validate_by_name=True,
-        validate_by_alias=False,  # Only `from_wire` takes wire keys. Trying both doubles an event's cost.
-        serialize_by_alias=True,
-        extra="allow",  # A newer peer's fields pass through.
-        allow_inf_nan=False,  # They would be written as null.
-        defer_build=True,  # Building every validator at import would double start-up.
-    )
+    extra: Json | None = None
+    """A newer peer's fields, which pass through."""
 
     @classmethod
-    def from_wire(cls, wire: object, *, strict: bool = False) -> Self:
-        return cls.model_validate(wire, strict=strict, by_alias=True, by_name=False)
+    def from_wire(cls, wire: object) -> Self:
+        """Raises ValueError."""
+        if isinstance(wire, dict):
+            keys = {*cls.__struct_encode_fields__} - {"extra"}
+            extra = {key: it for key, it in wire.items() if key not in keys}
+            wire = {key: wire[key] for key in keys if key in wire} | {"extra": extra or None}
+        return msgspec.convert(wire, cls)
 
     def to_wire(self) -> Json:
-        return self.model_dump(exclude_none=True)
+        wire: Json = msgspec.to_builtins(self)
+        extra: Json | None = wire.pop("extra", None)
+        return wire | extra if extra else wire
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
+        from pydantic_core import core_schema
 
-def describe(error: ValidationError) -> str:
-    mistakes = [
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}" if item["loc"] else item["msg"]
-        for item in error.errors(include_url=False)[:3]
-    ]
-    return "; ".join(mistakes)
+        return core_schema.no_info_plain_validator_function(
+            lambda given: given if isinstance(given, cls) else cls.from_wire(given),
+            serialization=core_schema.plain_serializer_function_ser_schema(cls.to_wire),
+            metadata={"record": cls},
+        )

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Final
 
-from trunkline.events.record import Json, Record
+from msgspec.structs import replace
+
+from trunkline.events.record import HubRecord, Json
 
 ROSTER_KEY: Final = "trunkline/roster"
 
 
-class RosterTool(Record):
+class RosterTool(HubRecord, frozen=True):
     name: str
     """The exposed name."""
     server: str | None = None
@@ -18,7 +20,7 @@ class RosterTool(Record):
     """The MCP tool object, as clients see it."""
 
 
-class RosterDelta(Record):
+class RosterDelta(HubRecord, frozen=True):
     source: str
     from_digest: str
     to_digest: str
@@ -37,4 +39,4 @@ class RosterDelta(Record):
 
     def summary(self) -> Json:
         """The wire form without the snapshot, for protocols that have their own way to list tools."""
-        return self.model_dump(exclude={"tools"})
+        return replace(self, tools=None).to_wire()

@@ -1,12 +1,16 @@
 """JSON Schemas generated from the models."""
 
+from functools import cache
 from typing import Any, get_args
 
+from msgspec.structs import fields
+from pydantic import create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue, models_json_schema
 
 from trunkline.events.commands import Command
-from trunkline.events.record import Json, Record
+from trunkline.events.record import HubRecord, Json
 from trunkline.events.union import Event
+from trunkline.events.validated import Record
 
 _MODE: JsonSchemaMode = "serialization"  # The other has the names of the attributes.
 
@@ -23,12 +27,23 @@ class _WireForm(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(_as_model(schema["metadata"]["record"]).__pydantic_core_schema__)
+
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         model = super().model_schema(schema)
         del model["title"], model["additionalProperties"]
         if "const" in model["properties"].get("type", ()):
             model["required"] = ["type", *model.get("required", ())]
         return model
+
+
+@cache
+def _as_model(record: type[HubRecord]) -> type[Record]:
+    """Only to be described as every other record is."""
+    own: Json = {it.name: (it.type, ... if it.required else it.default) for it in fields(record)}
+    del own["extra"]
+    return create_model(record.__name__, __base__=Record, __doc__=record.__doc__, **own)
 
 
 def schema_of(record: type[Record]) -> Json:

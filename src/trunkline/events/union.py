@@ -7,9 +7,11 @@ from pydantic import Field
 
 from trunkline.events import parts
 from trunkline.events.commands import Prompt
-from trunkline.events.failure import Delivered, Failure, GateOutcome
-from trunkline.events.record import Json, Record
+from trunkline.events.failure import Delivered, Failure, FailureKind, GateOutcome
+from trunkline.events.hub_parts import ServerState
+from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
+from trunkline.events.validated import Record
 
 Trigger = Literal["auto", "manual", "forced"]
 
@@ -433,8 +435,15 @@ class TaskNotification(Stamped):
 # The hub
 
 
-class ServerStatus(Stamped, parts.ServerReport):
+class ServerStatus(Stamped):
     type: Literal["server_status"] = "server_status"
+    server: str
+    state: ServerState
+    kind: FailureKind | None = None
+    detail: str | None = None
+
+    def explain(self) -> str:
+        return parts.ServerReport(self.server, self.state, self.kind, self.detail).explain()
 
 
 class ToolRosterDelta(Stamped):

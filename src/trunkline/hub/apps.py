@@ -6,7 +6,8 @@ such name is listed too, for apps alone, unless two servers' apps could mean it.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from trunkline.hub import uris
 from trunkline.hub.naming import ToolKey

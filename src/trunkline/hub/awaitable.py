@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import anyio
 
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub.calls.call import Call
 from trunkline.hub.hub import Hub

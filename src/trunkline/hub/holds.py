@@ -8,10 +8,10 @@ import asyncio
 import logging
 import shlex
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import anyio
+from msgspec import Struct, field
 
 from trunkline.hub import rules
 from trunkline.hub.roster import Member
@@ -26,8 +26,7 @@ log = logging.getLogger(__name__)
 _LOOK_SEC = 1
 
 
-@dataclass(eq=False)
-class _Copy:
+class _Copy(Struct, eq=False, weakref=True):
     """What one copy of a server lists. Hubs share it."""
 
     member: Member
@@ -38,8 +37,7 @@ class _Copy:
     is_news: bool = True
 
 
-@dataclass
-class _Known:
+class _Known(Struct):
     """Of the servers with one name."""
 
     if_first: frozenset[str]

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Container, Coroutine
-from dataclasses import replace
 from functools import lru_cache
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.config.entries import Action, BrokenServer, ServerConfig
-from trunkline.events.parts import ServerReport, ServerState
+from trunkline.events.hub_parts import ServerReport, ServerState
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach
 from trunkline.hub import rules
@@ -342,9 +342,7 @@ class Hub:
         if last and last.state == state and last.kind == (fault.kind if fault else None):
             return  # A server that keeps failing in one way is reported once.
         if fault:
-            report = ServerReport.model_construct(
-                server=name, state=state, kind=fault.kind, detail=fault.detail
-            )
+            report = ServerReport(server=name, state=state, kind=fault.kind, detail=fault.detail)
             self.reports[name] = report
             self._warn(report.explain())
         else:
@@ -399,7 +397,7 @@ class Hub:
 @lru_cache(maxsize=1024)
 def _plain_report(name: str, state: ServerState, starts: int) -> ServerReport:
     """One for all hubs, and a new one after each start, so that a client that was behind hears of it."""
-    return ServerReport.model_construct(server=name, state=state)
+    return ServerReport(server=name, state=state)
 
 
 async def _cancel_when(event: asyncio.Event, scope: anyio.CancelScope) -> None:

@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.wire import codec
 
@@ -14,8 +15,7 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _TAG_LENGTH = 8
 
 
-@dataclass(frozen=True)
-class Naming:
+class Naming(Struct, frozen=True):
     max_length: int
     reserved: tuple[str, ...]
     after_prefix: int | None = None

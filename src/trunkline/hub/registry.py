@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeGuard
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct, field
 
 from trunkline.config.entries import NamedClient, Rule, ServerConfig, ServerEntry, with_editors
 from trunkline.config.errors import ConfigError
@@ -33,15 +34,14 @@ from trunkline.wire.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _NOTHING = [
-    Rule.model_construct(tool="*", action="deny"),
-    Rule.model_construct(command="*", action="deny"),
-    Rule.model_construct(edit="/", action="deny"),
-    Rule.model_construct(read="/", action="deny"),
+    Rule(tool="*", action="deny"),
+    Rule(command="*", action="deny"),
+    Rule(edit="/", action="deny"),
+    Rule(read="/", action="deny"),
 ]
 
 
-@dataclass(frozen=True)
-class ForEngine:
+class ForEngine(Struct, frozen=True):
     """What makes a hub a session's."""
 
     ledger_scope: LedgerScope

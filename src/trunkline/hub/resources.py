@@ -7,8 +7,9 @@ server that is not up yet is listed from memory.
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.hub import uris

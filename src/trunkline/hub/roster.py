@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from trunkline.config.entries import Action, ResultsEntry, ServerConfig
 from trunkline.events.record import Json
@@ -15,8 +16,7 @@ from trunkline.interfaces.apps import is_visible_to
 from trunkline.wire import codec
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(Struct, frozen=True):
     """A server as one hub knows it."""
 
     name: str
@@ -31,8 +31,7 @@ class Member:
         return (it for it in self.server.listing.tools if is_enabled(self.config, it))
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True, dict=True):
     """Where an exposed name leads."""
 
     name: str

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from trunkline.config.entries import ServerEntry
 from trunkline.config.model import ContextSettings
@@ -22,8 +23,7 @@ log = logging.getLogger(__name__)
 _MOST_LOGGED = 20
 
 
-@dataclass(frozen=True)
-class HubConfig:
+class HubConfig(Struct, frozen=True, dict=True):
     """What the config says of a hub."""
 
     entries: Mapping[str, ServerEntry]

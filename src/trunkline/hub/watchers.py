@@ -6,8 +6,9 @@ one exact delta.
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from trunkline.hub.hub import Hub
 from trunkline.hub.roster import Roster
@@ -16,8 +17,7 @@ from trunkline.interfaces.tools import ToolWatcher
 _RETRY_SEC = 0.25
 
 
-@dataclass
-class _Told:
+class _Told(Struct):
     roster: Roster
     is_relisted: bool = False
 

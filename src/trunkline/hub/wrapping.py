@@ -2,27 +2,28 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from trunkline.config.entries import ServerConfig
 from trunkline.config.model import Config
-from trunkline.config.servers.wrap import DEADLINES, TAKEN, Wrap, destination
+from trunkline.config.servers.wrap import TAKEN, WRAP_DEFAULTS, Wrap, destination
 from trunkline.hub.roster import digest_of
 from trunkline.redaction import REDACTOR
 
-NO_DEADLINE_SEC = 10**8
-
 
 def wrapped_entry(wrap: Wrap, config: Config) -> ServerConfig:
-    """Its values have been validated, so no validator is built here."""
-    written = config.servers.get(wrap.name) or ServerConfig.model_construct()
+    written = config.servers.get(wrap.name) or WRAP_DEFAULTS
     if not isinstance(written, ServerConfig):  # An edit has asked for a restriction that we cannot keep.
-        written = ServerConfig(disabled_tools=["*"])
-    # The host has deadlines of its own, and ours must not cut off what would work directly.
-    settings = dict.fromkeys(DEADLINES, NO_DEADLINE_SEC) | {
-        key: getattr(written, key) for key in TAKEN & written.model_fields_set
-    }
-    launch = {"command": wrap.argv[0], "args": list(wrap.argv[1:]), "env": wrap.env}
-    return ServerConfig.model_construct().model_copy(
-        update=settings | launch | {"prefix": "", "roots": True, "check_schemas": False, "results": False}
+        written = replace(WRAP_DEFAULTS, disabled_tools=["*"])
+    return ServerConfig(
+        command=wrap.argv[0],
+        args=list(wrap.argv[1:]),
+        env=wrap.env,
+        prefix="",
+        roots=True,
+        check_schemas=False,
+        results=False,
+        **{key: getattr(written, key) for key in TAKEN},
     )
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
+
+from msgspec import Struct, field
 
 from trunkline.config.entries import OAuthConfig as OAuthConfig
 from trunkline.config.folders import state_folder
@@ -42,8 +43,7 @@ ORPHANED = refusal("The call has ended.")
 _WITHHELD = "it ended or could not start. Other clients share it, so only the gateway's log has its output"
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """How to start a server on stdio."""
 
     argv: tuple[str, ...]
@@ -53,15 +53,13 @@ class Launch:
     shares_stderr: bool = False
 
 
-@dataclass(frozen=True)
-class ShellCommand:
+class ShellCommand(Struct, frozen=True):
     script: str
     env: frozenset[tuple[str, str]]
     cwd: Path
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(Struct, frozen=True):
     """How to reach a server over HTTP."""
 
     name: str
@@ -106,8 +104,7 @@ class Host(Protocol):
         """The server has ended with this exit status, or could not be started."""
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """A server, and what it is offered. Hubs whose targets are equal can share it."""
 
     address: Launch | Remote
@@ -137,8 +134,7 @@ class Target:
         return _WITHHELD if self.is_shared and isinstance(self.address, Launch) else cause
 
 
-@dataclass(frozen=True, slots=True)
-class ServerTask:
+class ServerTask(Struct, frozen=True):
     """A call that its server has taken, and works on apart from any request or connection."""
 
     id: str
@@ -155,8 +151,7 @@ class ServerTask:
         return self.status in ("completed", "failed", "cancelled")
 
 
-@dataclass(slots=True)
-class Requester:
+class Requester(Struct):
     """The client for whom a request is made."""
 
     identity: object = None
@@ -167,12 +162,11 @@ class Requester:
     """It answers `input_required` by making the request again."""
     on_task: Callable[[ServerTask], None] | None = None
     """For a client that has tasks. Hears of the server's task once it is stored, and of each change."""
-    record: RequestRecord | None = field(default=None, compare=False)
+    record: RequestRecord | None = None
     """Of this request, if the audit trail or the metrics are on."""
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptFailure:
+class AttemptFailure(Struct, frozen=True):
     """Why one attempt got no result."""
 
     kind: FailureKind

@@ -6,9 +6,10 @@ then calls `stop`. The adapter only translates: the session puts what it emits i
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol
+
+from msgspec import Struct, field
 
 from trunkline.events.commands import Command
 from trunkline.events.parts import InstructionDelivery, Option
@@ -20,8 +21,7 @@ from trunkline.wire.limits import Limits
 from trunkline.wire.rpc import METHOD_NOT_FOUND, Reply, RpcError, Sent
 
 
-@dataclass(frozen=True)
-class Archived:
+class Archived(Struct, frozen=True):
     """A conversation in the engine's own store."""
 
     id: str
@@ -48,8 +48,7 @@ class EngineArchive(ABC):
         """What the engine would have emitted, with a `run_start` that holds each prompt. None if unknown."""
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """How the engine's program is started outside a session."""
 
     argv: list[str]
@@ -59,8 +58,7 @@ class Launch:
     """Starts its own interface, for a program that has its login there."""
 
 
-@dataclass
-class Login:
+class Login(Struct):
     """What an editor has done about an agent's login, for all its sessions. It is never stored."""
 
     request: Json | None = None
@@ -83,8 +81,7 @@ class Editor(Protocol):
         """The request is still answered."""
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(Struct, frozen=True):
     """What an editor asks of a session as it opens it."""
 
     folders: tuple[Path, ...] = ()
@@ -139,8 +136,7 @@ class SystemPrompt(Protocol):
         """Until an adapter says this of the last `text`, the session puts that before the next prompt."""
 
 
-@dataclass(frozen=True)
-class EngineContext:
+class EngineContext(Struct, frozen=True):
     session_id: str
     cwd: Path
     argv: list[str]

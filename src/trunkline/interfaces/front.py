@@ -1,8 +1,7 @@
 """The gateway and its sessions, as a front sees them.
 
 A front speaks one protocol to clients. The host gives it a `Gateway` and, on stdio, a `ClientChannel`, and
-cancels it on a signal. A handshake imports this file, so it has no dataclass, which is slow to define,
-and it imports the events only for type checking.
+cancels it on a signal. A handshake imports this file, so it imports the events only for type checking.
 """
 
 from __future__ import annotations

@@ -1,9 +1,10 @@
 """A hub as a front sees it, for a client that calls tools itself."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from trunkline.events.record import Json
 from trunkline.interfaces.connection import Connection, Host, ProgressListener, Respond, Roots
@@ -20,16 +21,14 @@ REMEMBER = "trunkline/remember"
 """What `setup` asks of a gateway on stdio, and the notification that it gets for each server."""
 
 
-@dataclass(frozen=True)
-class _FoldersAsRoots:
+class _FoldersAsRoots(Struct, frozen=True):
     folders: tuple[Path, ...]
 
     def list(self, respond: Respond) -> None:
         respond({"result": {"roots": [{"uri": it.as_uri(), "name": it.name} for it in self.folders]}})
 
 
-@dataclass(frozen=True)
-class ClientProfile:
+class ClientProfile(Struct, frozen=True):
     """What a hub's client gives its servers."""
 
     project: Path

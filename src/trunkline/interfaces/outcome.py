@@ -1,8 +1,9 @@
 """How a hub call ended."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from trunkline.events.failure import FAILURE_KEY, REFUSALS, Failure, GateOutcome
 from trunkline.events.record import Json
@@ -13,8 +14,7 @@ NOT_FOUND = "tool.not_found"
 INVALID = "call.invalid"
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     result: Json
     """An MCP tool result: the server's own, or one that explains what went wrong."""
     error_code: str | None = None

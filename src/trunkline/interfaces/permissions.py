@@ -1,11 +1,12 @@
 """How an engine adapter asks whether its engine may run a command, or edit or read a file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from trunkline.events.failure import GateOutcome
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 
 UseKind = Literal["command", "edit", "read"]
@@ -14,8 +15,7 @@ Gated = Mapping[UseKind, Literal["always", "when_it_asks"]]
 """How often an engine lets the gateway decide. For a kind that is left out, it never does."""
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(Struct, frozen=True):
     """What a call to one of an engine's own tools would do. Each part must be allowed.
 
     A path is given as the engine would open it, absolute or from the project. Do not normalise it, since

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import Struct
+
 from trunkline.events.failure import Failure
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta
 from trunkline.events.verdict import Reach
@@ -17,8 +18,7 @@ from trunkline.interfaces.outcome import Outcome
 from trunkline.wire.limits import Limits
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Struct, frozen=True):
     """A command that speaks MCP on stdio."""
 
     command: str
@@ -29,8 +29,7 @@ Cancel = Callable[[str], object]
 """Ends a request at once, for a reason. If it has a verdict to give, its listener hears that first."""
 
 
-@dataclass(slots=True)
-class HubRequest:
+class HubRequest(Struct):
     """One round of a client's request, on its way to a server."""
 
     id: str

@@ -10,12 +10,12 @@ baseline, and getting the engine ready for a prompt (`Driver`).
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from trunkline.config.api_keys import saved_keys
 from trunkline.events import forms

@@ -1,7 +1,8 @@
 """Works out, from the journal and the ledger, how a run ended when its gateway did."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from trunkline.events import union as ev
 from trunkline.events.failure import CUT_OFF
@@ -18,8 +19,7 @@ from trunkline.store.ledger import Entry, Query, Recorded, died
 _DIED = "The gateway ended during this run."
 
 
-@dataclass
-class Past:
+class Past(Struct):
     ids: UniqueIds = field(default_factory=UniqueIds)
     has_runs: bool = False
     goal: ev.Goal | None = None

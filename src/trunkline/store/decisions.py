@@ -6,8 +6,9 @@ The commands, the control API, the page and the Python API all come here. Each f
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from trunkline.events.failure import REPEATS_KEY
 from trunkline.interfaces import audit

@@ -6,8 +6,9 @@ A tool can have several accepted definitions, since clients' copies of a server 
 
 import time
 from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.redaction import REDACTOR
@@ -30,8 +31,7 @@ class Definition(NamedTuple):
         return self.digest, plain(REDACTOR.text(self.tool)), REDACTOR.encode(self.as_sent)
 
 
-@dataclass(frozen=True)
-class HeldTool:
+class HeldTool(Struct, frozen=True):
     server: str
     tool: str
     digest: str

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+
+from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from trunkline.events.record import Json
 from trunkline.store.sqlite.database import Database, storable
 from trunkline.wire.codec import timestamp
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(Struct, frozen=True):
     id: str
     """Derived from all that it covers, so a changed tool or command has another."""
     project: str

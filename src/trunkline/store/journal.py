@@ -10,15 +10,17 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 
+from msgspec import Struct, field
+from msgspec.structs import replace
 from pydantic import Field
 
 from trunkline.events import union as ev
 from trunkline.events.parts import MODE, InstructionDelivery, Option
-from trunkline.events.record import Json, Record
+from trunkline.events.record import Json
+from trunkline.events.validated import Record
 from trunkline.interfaces.errors import StoreError
 from trunkline.redaction import REDACTOR
 from trunkline.store.sqlite.database import RETRY_SEC, Database, storable
@@ -169,8 +171,7 @@ class SessionState(EngineState):
         self.other_engines = [it for it in self.other_engines if it.used_by is not None]
 
 
-@dataclass
-class Heading:
+class Heading(Struct):
     id: str
     engine: str
     cwd: str
@@ -369,8 +370,8 @@ def _condensed(events: list[ev.Event]) -> Iterator[ev.Event]:
 
 def _without_definitions(event: ev.Event) -> ev.Event:
     if isinstance(event, ev.WiringManifest):
-        tools = [tool.model_copy(update={"definition": None}) for tool in event.manifest.tools]
+        tools = [replace(tool, definition=None) for tool in event.manifest.tools]
         return event.model_copy(update={"manifest": event.manifest.model_copy(update={"tools": tools})})
     if isinstance(event, ev.ToolRosterDelta):
-        return event.model_copy(update={"delta": event.delta.model_copy(update={"tools": None})})
+        return event.model_copy(update={"delta": replace(event.delta, tools=None)})
     return event

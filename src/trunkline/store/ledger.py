@@ -1,11 +1,12 @@
 """What the hub and the operator need from a ledger of tool calls, wherever it is kept."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from msgspec import Struct
+
 from trunkline.events.failure import Delivered, Failure, FailureKind, GateOutcome
-from trunkline.events.record import Json, Record
+from trunkline.events.record import HubRecord, Json
 from trunkline.events.verdict import Reach, judge
 from trunkline.interfaces.errors import StoreError
 from trunkline.interfaces.outcome import Status
@@ -31,8 +32,7 @@ _FATES = {
 }
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct):
     id: str
     session: str | None
     name: str
@@ -65,8 +65,7 @@ class Entry:
         return judge(furthest, kind, detail, server=self.server, tool=self.tool, call_id=self.id)
 
 
-@dataclass(slots=True)
-class StoredOutcome:
+class StoredOutcome(Struct):
     status: Status
     result: Json | None = None
     error: Json | None = None
@@ -85,7 +84,7 @@ class StoredOutcome:
         return self.failure.safe_to_retry if self.failure else self.status == "refused"
 
 
-class Finding(Record):
+class Finding(HubRecord, frozen=True):
     """Whether a call in doubt ran. It changes no verdict."""
 
     ran: bool
@@ -97,8 +96,7 @@ class Finding(Record):
     """The tool's own late result, redacted, unless it was too large to keep."""
 
 
-@dataclass(frozen=True, slots=True)
-class Recorded:
+class Recorded(Struct, frozen=True):
     entry: Entry
     started: float
     ended: float | None
@@ -166,8 +164,7 @@ class Held(NamedTuple):
         return self.call.to_wire() | ({"approvedUntil": timestamp(until)} if until else {})
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     session: str | None = None
     server: str | None = None
     tool: str | None = None

@@ -15,9 +15,10 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.errors import StoreError
@@ -134,8 +135,7 @@ class Logins:
         self.threads.shutdown(cancel_futures=True)
 
 
-@dataclass(frozen=True)
-class Login:
+class Login(Struct, frozen=True):
     """`interfaces.logins.ClientLogin` describes its methods."""
 
     logins: Logins

@@ -7,9 +7,10 @@ A long call that was repeated in flight keeps its guard after its answer, since 
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from trunkline.store.ledger import (
     GUARD_SEC,

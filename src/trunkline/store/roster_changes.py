@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.interfaces.errors import StoreError
@@ -17,8 +18,7 @@ _MOST_TOOLS = 200
 _MOST_DEFINITION_BYTES = 128 * 1024
 
 
-@dataclass(frozen=True)
-class RosterChange:
+class RosterChange(Struct, frozen=True):
     place: int
     source: str
     moment: float

@@ -3,8 +3,9 @@
 import hashlib
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from trunkline.events.failure import Failure, GateOutcome
 from trunkline.events.record import Json

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from trunkline.events.failure import REFUSALS
 from trunkline.events.record import Json
 from trunkline.store.decisions import repeated_id
@@ -28,7 +30,7 @@ def summary(call: Recorded, held: Held | None = None) -> Json:
 
 
 def finding_summary(call: Recorded) -> Json | None:
-    return call.finding.model_copy(update={"result": None}).to_wire() if call.finding else None
+    return replace(call.finding, result=None).to_wire() if call.finding else None
 
 
 def details(ledger: Ledger, call: Recorded) -> Json:

@@ -1,8 +1,9 @@
 """Finds calls by what the user typed, and suggests what to type."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.store.ledger import Query, Recorded

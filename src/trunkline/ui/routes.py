@@ -15,7 +15,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from trunkline.control.client import ControlError, ask
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
+from trunkline.events.validated import describe
 from trunkline.interfaces.errors import StoreError
 from trunkline.store import decisions
 from trunkline.store.ledger import Finding, Query, Standing

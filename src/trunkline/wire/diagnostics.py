@@ -7,9 +7,10 @@ sound most like a cause are kept, so memory is bounded.
 import copy
 import re
 from collections import deque
-from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import islice
+
+from msgspec import Struct, field
 
 from trunkline.text import whole_words
 
@@ -64,8 +65,7 @@ class Rank(IntEnum):
     ERROR = 3
 
 
-@dataclass(slots=True, eq=False)
-class _Line:
+class _Line(Struct, eq=False):
     number: int
     time: float
     text: str
@@ -74,8 +74,7 @@ class _Line:
     is_withdrawn: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Excerpt:
+class Excerpt(Struct, frozen=True):
     lines: list[str]
     rank: Rank
     had_usage: bool

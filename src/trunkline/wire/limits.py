@@ -1,10 +1,9 @@
 """How much a peer may send, and how long it is waited for."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Struct, frozen=True):
     max_message_bytes: int = 64 * 1024 * 1024
     max_nesting: int = 200
     max_queued_prompts: int = 32

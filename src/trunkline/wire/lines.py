@@ -2,14 +2,14 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 EDGE_BYTES = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Oversized:
+class Oversized(Struct, frozen=True):
     """A line past the limit. Its two edges are kept, since they may tell whose message it was."""
 
     head: bytes

@@ -6,9 +6,10 @@ of sending. Payloads pass through untouched.
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct
 
 from trunkline.wire import codec
 from trunkline.wire.lines import EDGE_BYTES, Oversized, outer_members
@@ -53,23 +54,20 @@ class Unreadable(Exception):
         self.past_limit = past_limit
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     value: Any
 
 
 Reply = Result | RpcError | Unreadable
 
 
-@dataclass(slots=True, eq=False)
-class Sent:
+class Sent(Struct, eq=False):
     id: int
     line: Outgoing
     size: int
 
 
-@dataclass(slots=True, eq=False)
-class Request:
+class Request(Struct, eq=False):
     peer: "Peer"
     id: RequestId
     method: str

@@ -9,13 +9,15 @@ from typing import Any, Union, get_args, get_origin
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from tests.support.events_client import SCHEMA, manifest_with
 from tests.support.world import read_lines, until
 from trunkline.events import union as ev
 from trunkline.events.commands import Command
 from trunkline.events.parts import UNKNOWN_USAGE
-from trunkline.events.record import Record
+from trunkline.events.record import HubRecord
+from trunkline.events.validated import Record
 from trunkline.wire import codec
 from trunkline_events import wire
 
@@ -119,6 +121,9 @@ def arbitrary(kind):
     if isinstance(kind, type) and issubclass(kind, Record):
         fields = {name: it for name, it in kind.model_fields.items() if not (it.metadata or it.exclude)}
         return st.builds(kind, **{name: arbitrary(it.annotation) for name, it in fields.items()})
+    if isinstance(kind, type) and issubclass(kind, HubRecord):
+        own = [it for it in structs.fields(kind) if it.name != "extra"]
+        return st.builds(kind, **{it.name: arbitrary(it.type) for it in own})
     if origin in (Union, UnionType):
         return st.one_of(map(arbitrary, parts))
     if origin is list:

@@ -93,7 +93,7 @@ async def test_a_client_past_its_rate_is_refused_unsent(world, serve):
     [
         ({"a": {}}, "either"),
         ({"a": {"token": "${UNSET}"}}, "UNSET"),
-        ({"a": {"token": "t", "rule": []}}, "rule: Extra inputs"),
+        ({"a": {"token": "t", "rule": []}}, "rule: There is no such key"),
         ({"a": {"token": "t"}, "b": {"token": "t"}}, "the same token"),
     ],
 )

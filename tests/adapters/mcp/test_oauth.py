@@ -201,7 +201,7 @@ async def test_a_pre_registered_client_keeps_its_secret_off_the_disk_and_from_ot
     with pytest.raises(ConfigError, match=r"Register a client at .*47823/callback, and set oauth\.client_id"):
         await login(remote(server.url), print)
 
-    mine = remote(server.url, oauth=OAuthConfig(client_id="mine", client_secret="hush", scopes=["a", "b"]))
+    mine = remote(server.url, oauth=OAuthConfig(client_id="mine", client_secret="hush", scopes=("a", "b")))
     await login(mine, print)
     assert [(asked["client_id"], asked["scope"]) for asked in server.authorizations] == [("mine", "a b")]
     assert await Credentials(mine).renew("Bearer access-1")

@@ -26,7 +26,7 @@ class Endpoint:
         self.groups_among = self.config.groups_among
         self.named, self.ended, self.busy = {}, [], set()
         self.set_holder, self.is_busy = self.named.__setitem__, self.busy.__contains__
-        self.holders = Holders(OidcConfig(**issuer.settings | settings), self, self)
+        self.holders = Holders(OidcConfig.parse(issuer.settings | settings), self, self)
 
     def end_client(self, name, reason):
         self.ended.append(name)

@@ -13,7 +13,8 @@ from trunkline.cli.store.export import as_markdown
 from trunkline.cli.store.search import excerpt
 from trunkline.config.errors import ConfigError
 from trunkline.events import union as ev
-from trunkline.events.parts import ALLOW_ONCE, Diff
+from trunkline.events.hub_parts import ALLOW_ONCE
+from trunkline.events.parts import Diff
 from trunkline.store.journal import Heading
 
 

@@ -46,7 +46,7 @@ def test_a_clients_values_replace_the_entrys_for_it_alone(monkeypatch):
         ({"docs": {"env": {"A": "b"}}}, 'Use "headers"'),
         ({"docs": {"headers": {"A": "b\nc"}}}, "line break"),
         ({"git": {"env": {"TOKEN": "${NOT_SET_ANYWHERE}"}}}, "is not set"),
-        ({"git": {"evn": {}}}, "Extra inputs"),
+        ({"git": {"evn": {}}}, "evn: There is no such key"),
     ],
 )
 def test_credentials_that_would_go_unused_are_an_error(own, cause):

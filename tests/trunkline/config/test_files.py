@@ -94,7 +94,7 @@ def test_a_broken_entry_is_named_and_the_others_work(load, monkeypatch, caplog):
     servers = load({"mcpServers": entries}).servers
     assert servers["good"] == ServerConfig(command="value", args=["default", "$SET"])
     assert "server 'unset': the variable UNSET is not set" in servers["unset"].reason
-    assert "args: Input should be a valid list" in servers["mistyped"].reason
+    assert "args: Expected `array`, got `str`" in servers["mistyped"].reason
     assert "must be an object" in servers["text"].reason
     [warning] = caplog.messages
     assert "Did you mean 'enabled_tools'?" in warning

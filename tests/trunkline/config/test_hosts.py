@@ -116,7 +116,7 @@ def test_a_hosts_file_is_read_without_a_warning(world, load_at, caplog, sample, 
     for entry in expected.values():
         if "command" in entry and place != "claude_desktop_config.json":
             entry.setdefault("cwd", str((world.root / "app").resolve()))
-    assert servers == {name: ServerConfig(**entry) for name, entry in expected.items()}
+    assert servers == {name: ServerConfig.parse(entry) for name, entry in expected.items()}
     assert not caplog.messages
 
 

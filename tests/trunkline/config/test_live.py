@@ -9,9 +9,9 @@ import pytest
 
 from tests.support.world import until
 from trunkline.config import live as following
-from trunkline.config.entries import ServerConfig
 from trunkline.config.errors import ConfigError
 from trunkline.config.live import LiveConfig
+from trunkline.config.servers.wrap import WRAP_DEFAULTS
 
 ANN, BOB = {"token": "anns-long-token"}, {"token": "bobs-long-token"}
 KEPT, DENY = {"tool": "db__kept", "action": "deny"}, {"tool": "db__drop", "action": "deny"}
@@ -110,4 +110,4 @@ async def test_a_wrap_that_had_no_entry_keeps_its_server_when_a_broken_one_is_ad
     world.write_json("config.json", {"mcpServers": {"shop": {"disabled_tools": 3}}})
     with pytest.raises(ConfigError, match="disabled_tools"):
         await live.reload()
-    assert live.config.servers == {"shop": ServerConfig()}
+    assert live.config.servers == {"shop": WRAP_DEFAULTS}

@@ -1,6 +1,6 @@
 import pytest
 
-from trunkline.config.entries import ServerConfig, with_editors
+from trunkline.config.entries import OAuthConfig, ServerConfig, with_editors
 from trunkline.config.hosts import known
 from trunkline.config.servers.reading import read_server
 from trunkline.config.variables import Variables
@@ -60,7 +60,7 @@ def read(entry, host=None):
 )
 def test_each_hosts_spelling(host, entry, expected):
     oauth = read(entry, host).oauth
-    assert oauth.model_dump(exclude_defaults=True) == expected
+    assert oauth == OAuthConfig(**expected)
     assert len({oauth, read(entry, host).oauth}) == 1
 
 

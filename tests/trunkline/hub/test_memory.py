@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import os
 import time
-from dataclasses import replace
 from functools import partial
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from tests.support.hubs import CallListener, verdict
 from tests.support.memory_hubs import MemoryServer, plan
@@ -36,7 +36,7 @@ LAZY = {"start": "on_use"}
 
 
 def memory_of(world, folder="a", can=b"{}", *, args=(), client=None, **settings):
-    config = ServerConfig(command="serve", args=list(args), **settings)
+    config = ServerConfig.parse({"command": "serve", "args": args, **settings})
     launch = Launch(("serve", *args), frozenset(), world.root / folder, Limits())
     return Memory(world.state / "rosters", Target(launch, can, None, "s", client), config, world.project)
 

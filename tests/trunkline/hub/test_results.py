@@ -7,6 +7,7 @@ import re
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from trunkline.config.model import Retention
 from trunkline.hub.context.own_tools import Misuse, Read
@@ -85,7 +86,7 @@ def test_the_structured_copy_is_bounded_and_kept_and_other_blocks_stay(blocks, d
 @example("x" * 200, 311)  # The long note would fit half the limit, but not beside the verdict.
 @given(LONG, LIMITS)
 def test_a_verdict_is_never_cut(detail, limit):
-    failure = died(Entry("c", None, "t", "s", "t", None)).failure.model_copy(update={"detail": detail})
+    failure = replace(died(Entry("c", None, "t", "s", "t", None)).failure, detail=detail)
     cut = Results(SessionStore(), "me").truncate(outcome.failed(failure).result, limit, failure)
     assert texts(cut)[0].startswith(failure.verdict())
     assert cut["_meta"]["trunkline/failure"]["delivered"] == "unknown"

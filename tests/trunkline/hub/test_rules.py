@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from pydantic import ValidationError
 
 from tests.support.memory_hubs import memory_hub, plan
 from tests.support.world import server
@@ -11,6 +10,7 @@ from trunkline.cli.doctor.rules import RulesCheck
 from trunkline.config.entries import Rule
 from trunkline.config.model import Config
 from trunkline.hub.rules import rule_for, unmatched
+from trunkline.validation import Invalid
 
 PREFIXED = {"db": {"prefix": "sql", "overrides": {"peek": {"name": "look"}}}}
 
@@ -106,8 +106,8 @@ def test_an_argument_that_is_in_doubt_satisfies_only_a_restriction(wanted, argum
     ],
 )
 def test_a_rule_that_could_not_do_as_it_reads_is_refused(written):
-    with pytest.raises(ValidationError):
-        Rule.model_validate(written | {"action": "deny"})
+    with pytest.raises(Invalid):
+        Rule.parse(written | {"action": "deny"})
 
 
 async def test_doctor_names_command_and_path_rules_that_have_no_effect(tmp_path, monkeypatch):

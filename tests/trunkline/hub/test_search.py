@@ -1,10 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from conformance.bench.search import read_catalogue, recall, roster_of
 from trunkline.hub.roster import Roster

@@ -74,7 +74,7 @@ async def servers(**limits):
             fake.is_open = False
 
     async def get(client=None, name="s", watcher=unheeding, **settings):
-        config = ServerConfig(command="x", **settings)
+        config = ServerConfig.parse({"command": "x", **settings})
         server = pool.acquire(
             pool.target_for(name, config, ClientProfile(Path(), client=client)), config, watcher
         )

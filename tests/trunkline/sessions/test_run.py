@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
 from trunkline.events.ids import UniqueIds
 from trunkline.events.laws import check_laws
-from trunkline.events.parts import ALLOW_ONCE
 from trunkline.sessions.laws.run import Run
 
 ENGINE = parts.EngineInfo(kind="e", capabilities=[])
@@ -17,7 +17,7 @@ MANIFEST = parts.Manifest(leg=parts.Leg(kind="root"), engine=ENGINE, source="s",
 ids = st.sampled_from(["a", "b", "a#2"])
 maybe_ids = st.none() | ids
 texts = st.sampled_from(["", "x", "xy"])
-OPTIONS = [parts.ALLOW_ONCE, parts.REJECT]
+OPTIONS = [ALLOW_ONCE, REJECT]
 happenings = st.one_of(
     st.builds(lambda text, parent: ev.TextDelta(delta=text, parent_tool_call_id=parent), texts, maybe_ids),
     st.builds(lambda text, parent: ev.TextEnd(content=text, parent_tool_call_id=parent), texts, maybe_ids),

@@ -1,9 +1,9 @@
 """What every ledger must do."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.world import until
 from trunkline.config.model import Retention

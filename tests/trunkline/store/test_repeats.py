@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.postgres import sql
 from tests.support.world import until
@@ -24,7 +24,7 @@ from trunkline.store.store import Store
 HERE = Path(__file__).parent
 OK = StoredOutcome("ok", {})
 NOT_RUN = Finding(ran=False, note="", recorded_at="2026-12-25T19:00:00.000Z", by="user")
-RAN = NOT_RUN.model_copy(update={"ran": True})
+RAN = replace(NOT_RUN, ran=True)
 _ids = count()
 
 
@@ -286,7 +286,7 @@ async def test_did_not_run_frees_the_key_for_as_long_as_it_stands(team):
         return found and found.entry.id
 
     first = await team.one.doubt(key="k")
-    note = NOT_RUN.model_copy(update={"by": None})
+    note = replace(NOT_RUN, by=None)
     for finding in (NOT_RUN, None, note, NOT_RUN, RAN, NOT_RUN):
         team.one.ledger.set_finding(first, finding)
         assert await holder() == (None if finding == NOT_RUN else first.entry.id)

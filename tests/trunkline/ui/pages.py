@@ -4,6 +4,8 @@ import contextlib
 import sqlite3
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from trunkline.store.ledger import Entry, StoredOutcome, died
 
 
@@ -26,7 +28,7 @@ def entry_for(tool, arguments, server):
 def outcome_of(entry, text="done", status="ok", **failure):
     """With any fields of a failure record, it failed so."""
     if failure:
-        return StoredOutcome("failed", failure=died(entry).failure.model_copy(update=failure))
+        return StoredOutcome("failed", failure=replace(died(entry).failure, **failure))
     return StoredOutcome(status, {"content": [{"type": "text", "text": text}]})
 
 

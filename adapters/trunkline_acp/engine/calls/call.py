@@ -3,8 +3,6 @@
 from collections.abc import Container
 from contextlib import suppress
 
-from pydantic import ValidationError
-
 from trunkline.events import union as ev
 from trunkline.events.failure import FAILURE_KEY, Failure
 from trunkline.events.parts import Location
@@ -160,7 +158,7 @@ class ReportedCall:
             diffs=None if diffs == self._start.diffs else diffs,
             acp=self._last_fields(),
         )
-        with suppress(ValidationError):
+        with suppress(ValueError):
             if end.is_error and FAILURE_KEY in keys:
                 end.failure = Failure.from_wire(keys[FAILURE_KEY])
                 end.error_code, end.delivered = end.failure.kind, end.failure.delivered

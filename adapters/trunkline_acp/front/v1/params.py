@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from trunkline.events.record import HUB_KEY, Record, describe
+from trunkline.events.record import HUB_KEY
+from trunkline.events.validated import Record, describe
 from trunkline.interfaces.engine import Opening
 from trunkline.interfaces.front import ClientServer, LocalServer, OuterHub, RemoteServer, UnusableServer
 from trunkline.wire.rpc import INTERNAL_ERROR, INVALID_PARAMS, RpcError

@@ -6,7 +6,8 @@ from urllib.parse import unquote
 
 from trunkline import markdown
 from trunkline.events import commands as cmd
-from trunkline.events.record import Json, Record
+from trunkline.events.record import Json
+from trunkline.events.validated import Record
 from trunkline.text import head
 from trunkline.wire.rpc import INVALID_PARAMS, RpcError
 

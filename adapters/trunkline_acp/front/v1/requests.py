@@ -1,6 +1,6 @@
 """Permission requests and questions as requests to the editor, and its replies as answers. No I/O."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from trunkline import markdown
 from trunkline.events import union as ev
@@ -18,8 +18,7 @@ _SKIP = {"optionId": "skip", "name": "Do not answer", "kind": "reject_once"}
 _MESSAGE_CHARS = 4000
 
 
-@dataclass(frozen=True)
-class EditorRequest:
+class EditorRequest(Struct, frozen=True):
     request: ev.PermissionRequest | ev.Question
     call: ev.ToolStart | None
     takes_forms: bool

@@ -3,7 +3,8 @@
 import asyncio
 import secrets
 import time
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from trunkline.interfaces.front import Gateway
 from trunkline.wire import rpc
@@ -13,8 +14,7 @@ from trunkline_mcp.front.http.responses import Outbox
 from trunkline_mcp.front.tasks.running import RunningTasks
 
 
-@dataclass
-class HttpSession:
+class HttpSession(Struct):
     client: Client
     standing: Outbox
     id: str = field(default_factory=lambda: secrets.token_urlsafe(24))

@@ -10,8 +10,9 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
 from functools import partial
+
+from msgspec.structs import asdict, replace
 
 from trunkline.events.failure import CLIENT_CANCELLED
 from trunkline.events.record import Json
@@ -160,7 +161,7 @@ class TaskMethods:
         if state.ending is None:
             return
         if not self._running.is_closing:  # Otherwise the next gateway may still find the true outcome.
-            self._records.put(_key(state.id, "ending"), vars(state.ending))
+            self._records.put(_key(state.id, "ending"), asdict(state.ending))
         del self._running.by_id[state.id]
         self._own.remove(state.id)
         if state in self._listed:

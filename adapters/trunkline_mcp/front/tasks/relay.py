@@ -6,7 +6,8 @@ task that is still under way proves delivery, as the server's own does.
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.interfaces.connection import Requester, Respond, ServerTask, Withdraw

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
+
+from msgspec import Struct, field
 
 from trunkline.events.record import Json
 from trunkline.interfaces.connection import ORPHANED, Respond, Withdraw, refusal
@@ -58,8 +59,7 @@ class RunningTask:
             watcher()
 
 
-@dataclass
-class RunningTasks:
+class RunningTasks(Struct):
     """One for all of a gateway's connections. Each server's `max_concurrency` limits their number."""
 
     by_id: dict[str, RunningTask] = field(default_factory=dict)

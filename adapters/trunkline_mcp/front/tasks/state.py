@@ -4,7 +4,7 @@
 must keep their names.
 """
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from trunkline.events.failure import FAILURE_KEY
 from trunkline.events.record import Json
@@ -19,8 +19,7 @@ POLL_SEC = 1.0
 _MESSAGE_CHARS = 2000
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Struct, frozen=True):
     """What never changes."""
 
     call_id: str
@@ -34,8 +33,7 @@ class Heading:
         return self.created + self.lifetime_sec
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     """The answer that the call would have had."""
 
     moment: float
@@ -66,8 +64,7 @@ class Ending:
         return Ending(self.moment, result, status=self.status_for(is_modern=False))
 
 
-@dataclass(eq=False)
-class TaskState:
+class TaskState(Struct, eq=False):
     id: str
     heading: Heading
     updated: float

@@ -7,8 +7,10 @@ A server that has restarted is greeted in the same words, and told again what th
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.interfaces.connection import Respond, StartFailure, Withdraw
@@ -24,8 +26,7 @@ _MOST_WAITING = 256
 _MOST_STANDING = 10_000
 
 
-@dataclass(eq=False)
-class Greeting:
+class Greeting(Struct, eq=False):
     """An `initialize` or a `server/discover`."""
 
     method: str

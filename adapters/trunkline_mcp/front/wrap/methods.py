@@ -1,8 +1,9 @@
 """The MCP methods of a wrap. A call goes through the hub, and nearly all else goes to the server as it is."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.events.roster import RosterDelta

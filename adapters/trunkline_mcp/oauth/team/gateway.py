@@ -11,9 +11,11 @@ from functools import partial
 
 import httpx2
 from mcp.client.oauth import Discovery, OAuthError, OAuthSteps, PendingAuthorization, RegisteredClient, Tokens
+from msgspec.structs import replace
 from pydantic import ValidationError
 
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
+from trunkline.events.validated import describe
 from trunkline.events.verdict import Reach
 from trunkline.interfaces import audit
 from trunkline.interfaces.connection import OAuthConfig, Remote
@@ -85,7 +87,7 @@ def _plan(remote: Remote, oauth: OAuthConfig, discovery: Discovery, scopes: list
         client=remote.login.client or "",
         discovery=discovery,
         scopes=tuple(scopes),
-        oauth=oauth.model_copy(update={"client_secret": None, "private_key": None}),
+        oauth=replace(oauth, client_secret=None, private_key=None),
         wants_code=_has_secret(oauth),
     ).model_dump(mode="json")
 

@@ -4,10 +4,10 @@ import json
 import os
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 import httpx2
 from mcp.client.oauth import OAuthError, Tokens
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from trunkline.events.record import Json

@@ -6,8 +6,10 @@ Nothing that a member sends is an address that the gateway contacts, and no othe
 from typing import Annotated, Literal
 
 from mcp.client.oauth import Discovery
-from pydantic import BaseModel, ConfigDict, Field
+from msgspec.structs import asdict
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from trunkline.events.record import Json
 from trunkline.interfaces.connection import OAuthConfig
 
 PATH = "/login"
@@ -23,13 +25,17 @@ class _Message(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+def _as_settings(given: object) -> OAuthConfig:
+    return given if isinstance(given, OAuthConfig) else OAuthConfig.parse(given)
+
+
 class Plan(BaseModel):
     """The gateway's answer to `begin`."""
 
     client: str
     discovery: Discovery
     scopes: tuple[str, ...]
-    oauth: OAuthConfig
+    oauth: Annotated[OAuthConfig, PlainValidator(_as_settings), PlainSerializer(asdict, return_type=Json)]
     """Without the client's secret or key."""
     wants_code: bool
     """The client has one, so only the gateway can exchange the code for tokens."""

@@ -5,9 +5,9 @@ import contextlib
 import encodings.utf_8_sig
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
 
 import httpx2
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.wire import codec, rpc
@@ -128,8 +128,7 @@ _UNKNOWN = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Rejection:
+class Rejection(Struct, frozen=True):
     status: int | None
     """None if nothing came in time."""
     words: str = ""

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach
@@ -38,8 +39,7 @@ _WITHOUT_EFFECTS = {
 }
 
 
-@dataclass(eq=False)
-class HttpCall:
+class HttpCall(Struct, eq=False):
     id: int
     method: str
     body: bytes
@@ -56,7 +56,8 @@ class HttpCall:
     is_uploaded: bool = False
     rejection: Rejection | None = None
     evidence: Evidence = field(default_factory=Evidence)
-    task: asyncio.Task[None] = field(init=False)
+    task: asyncio.Task[None] = None  # type: ignore[assignment]
+    """Set as soon as it is made."""
     _linger: asyncio.TimerHandle | None = None
 
     @property

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable
-from dataclasses import dataclass
 
 import httpx2
+from msgspec import Struct
 
 from trunkline.events.verdict import Reach
 from trunkline.interfaces.connection import AttemptFailure, Remote
@@ -37,8 +37,7 @@ _LONGEST_RETRY_MS = 3_600_000
 _RESUME_TRIES = 3
 
 
-@dataclass(slots=True)
-class _Bookmark:
+class _Bookmark(Struct):
     """Where to take a stream up again, and when."""
 
     event_id: str = ""

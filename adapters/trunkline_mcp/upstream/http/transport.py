@@ -4,11 +4,11 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import count
 
 import httpx2
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach

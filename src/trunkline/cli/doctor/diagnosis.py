@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct, field
 
 from trunkline.wire.posix.process import STRAY_TEXT, SpawnError, find_program
 
@@ -17,8 +18,7 @@ RUN_BY_HAND = "Run its command in a terminal, and correct what it complains of."
 _LAST_SENTENCE = re.compile(r"(.*)\. ([A-Z].*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True):
     status: Status
     detail: str
     """For a problem, its cause."""
@@ -30,8 +30,7 @@ class Diagnosis:
     """Those that a server listed."""
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Struct, frozen=True):
     part: Part
     name: str
     run: Callable[[], Awaitable[Diagnosis]]

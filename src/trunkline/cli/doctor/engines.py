@@ -3,10 +3,10 @@
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline import plugins
 from trunkline.app import Gateway, Options, open_gateway

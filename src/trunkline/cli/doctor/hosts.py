@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from trunkline.app import Options
 from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, known_check, unstartable
@@ -44,8 +46,7 @@ def check_all_hosts() -> Iterator[Check]:
             yield from [known_check("host", host.name, next(filter(None, faults), hint))] if programs else []
 
 
-@dataclass
-class Survey:
+class Survey(Struct):
     host: Host
     options: Options
     """Those of the entry. Flags that the user typed win over its own."""

@@ -5,12 +5,12 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.app import Options
 from trunkline.cli.doctor.diagnosis import Check, Diagnosis, from_message, known_check

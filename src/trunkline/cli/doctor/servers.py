@@ -4,10 +4,11 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import anyio
+from msgspec import structs
+from msgspec.structs import replace
 
 from trunkline import plugins
 from trunkline.cli.doctor.diagnosis import (
@@ -45,7 +46,7 @@ async def check_server(
     if not (entry.command or entry.url):
         cure = 'Give it a "command" or a "url", unless it only tunes a server that your editor starts.'
         return Diagnosis("warning", "there is nothing to start", cure)
-    config = entry.model_copy(update={"startup_timeout_sec": min(timeout, entry.startup_timeout_sec)})
+    config = structs.replace(entry, startup_timeout_sec=min(timeout, entry.startup_timeout_sec))
     connect: Connect = plugins.load("tools", "connect")
     connections: list[Connection] = []
     found: asyncio.Future[Diagnosis] = asyncio.get_running_loop().create_future()

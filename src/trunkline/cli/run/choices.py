@@ -1,6 +1,6 @@
 """What the flags of `trunkline run` choose: the engine of `--session`, the model and the mode."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from trunkline.app import Gateway
 from trunkline.config.errors import ConfigError

@@ -2,11 +2,11 @@
 
 import os
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import asdict, replace
 
 from trunkline.app import Gateway, Options
 from trunkline.cli import hosting
@@ -169,7 +169,7 @@ def _set_up(
 
     checked = replace(_with_earlier_engine(earlier, options), config_files=(*present,))
     with earlier.lending_variables():
-        flags = hosting.run_gateway(vars(checked), find_flags)
+        flags = hosting.run_gateway(asdict(checked), find_flags)
         entry = build_entry(host, flags, earlier.env.get("PATH", ""))
         plan = plan_merge(host, path, entry, present) if host.front == "mcp" else EntryPlan(entry)
     if writes:

@@ -5,10 +5,11 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts.host import Host
@@ -18,8 +19,7 @@ _OURS = ("--engine", "--engine-command", "--config", "--max-name-length")
 _REFERENCE = re.compile(r"\$\{|\{(env|file):")
 
 
-@dataclass
-class EarlierEntry:
+class EarlierEntry(Struct):
     flags: dict[str, list[str]] = field(default_factory=dict)
     """The values of the flags that `setup` takes too."""
     other_words: list[str] = field(default_factory=list)

@@ -3,9 +3,10 @@
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from trunkline.app import Options
 from trunkline.cli.setup.earlier import EarlierEntry, earlier_entry

@@ -5,11 +5,11 @@ Only the entry's own process knows where its state folder is, and what its varia
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 import click
+from msgspec import Struct
 
 from trunkline import __version__
 from trunkline.config.hosts.host import Host
@@ -30,8 +30,7 @@ _MODERN = "2026-07-28"
 _META = "io.modelcontextprotocol/"
 
 
-@dataclass(frozen=True)
-class EntryStart:
+class EntryStart(Struct, frozen=True):
     """How a host starts one entry of `trunkline wrap` or `trunkline mcp`."""
 
     name: str

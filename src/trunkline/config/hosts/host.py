@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from msgspec import Struct
 
 Keys = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Struct, frozen=True):
     """Which of its own variables a host gives a server, besides those in the entry."""
 
     only: tuple[str, ...] | None = None
@@ -28,8 +28,7 @@ class Environment:
         return {name: value for name, value in own.items() if self.passes(name)}
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(Struct, frozen=True):
     """How long a host waits, and the settings that change it."""
 
     seconds: float | None = None
@@ -40,31 +39,28 @@ class Wait:
     """Of the unit of `key`: 1000 for milliseconds."""
 
 
-@dataclass(frozen=True)
-class Handshake:
+class Handshake(Struct, frozen=True):
     """How a host greets a server."""
 
     name: str | None = None
     """In its `clientInfo`."""
-    capabilities: Mapping[str, Any] = field(default_factory=dict)
+    capabilities: Mapping[str, Any] = {}
     revision: str = "2025-11-25"
     probes: bool = False
     """It tries `server/discover` before `initialize`."""
 
 
-@dataclass(frozen=True)
-class RemoteEntry:
+class RemoteEntry(Struct, frozen=True):
     """How a host's file names a server on HTTP, beside its `url`."""
 
-    fixed_keys: Mapping[str, str] = field(default_factory=dict)
+    fixed_keys: Mapping[str, str] = {}
     token_key: str | None = None
     """The key that names a bearer token's variable. Without one, a header refers to it."""
     login: str = "start the host, which asks you to"
     """How its user signs in to the server NAME."""
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True, eq=False):
     name: str
     title: str
     front: Literal["acp", "mcp"]
@@ -72,7 +68,7 @@ class Host:
     table: str
     """Where Trunkline's own entry goes."""
     spellings: str = ""
-    fixed_keys: Mapping[str, str] = field(default_factory=dict)
+    fixed_keys: Mapping[str, str] = {}
     max_name_length: int | None = None
     """None for an editor, which never shows the tools to a model itself."""
 
@@ -97,19 +93,26 @@ class Host:
     """None if a team's gateway is reached through Trunkline's own entry."""
 
     environment: Environment = Environment()
-    handshake: Handshake = field(default_factory=Handshake)
+    handshake: Handshake = Handshake()
     lists_again: bool = True
     """When it is told that the tools have changed."""
     first_list: Wait = Wait()
     """For its servers, before the first request to the model."""
-    awaited: Mapping[str, Any] = field(default_factory=dict)
+    awaited: Mapping[str, Any] = {}
     """The keys of an entry that make the host wait for that server beyond `first_list`."""
     start: Wait = Wait()
     """Before it gives a server up."""
     call: Wait = Wait()
 
-    entry_name: str | None = field(default=None, compare=False)
+    entry_name: str | None = None
     """Of the entry that a command is about, if that is not the usual one."""
+
+    def __eq__(self, other: object) -> bool:
+        """It is the same host whichever entry is meant."""
+        return isinstance(other, Host) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def uses_toml(self) -> bool:

@@ -1,14 +1,14 @@
 """The words that an entry starts its server with, however its host spells them, and the wrap among them."""
 
 import os
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.config.hosts.tables import Table
 
 
-@dataclass(frozen=True)
-class Wrapped:
+class Wrapped(Struct, frozen=True):
     launcher: list[str]
     """The words that start Trunkline."""
     flags: list[str]

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from trunkline.config.entries import OAuthConfig, keys_of
+from trunkline.config.entries import OAuthConfig
 from trunkline.config.hosts import known
 from trunkline.config.hosts.host import Host
 from trunkline.config.hosts.tables import Table, letters, without_nulls
 
-KEYS = (*keys_of(OAuthConfig), "callback_port")
+KEYS = (*OAuthConfig.known_keys(), "callback_port")
 _SPELLINGS = {"scope": "scopes", "callbackurl": "redirect_uri", "authorizationserverissuer": "issuer"}
 _BY_LETTERS = {letters(key): key for key in KEYS} | _SPELLINGS
 _WELL_KNOWN = re.compile(r"/\.well-known/(?:openid-configuration|oauth-authorization-server)|\?.*")

@@ -8,6 +8,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from trunkline.config.entries import HostRule, ServerConfig
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import working_folder
@@ -117,7 +119,7 @@ class Originals:
             ]
             if "tool_timeout_sec" not in origin.entry:
                 seconds = max(seconds, *written or [call.seconds or server.max_call_sec])
-        return server.model_copy(update={"env_vars": [*names], "tool_timeout_sec": seconds})
+        return replace(server, env_vars=[*names], tool_timeout_sec=seconds)
 
     def _origin(self, entry: Table) -> Origin:
         return Origin(self.path, self.host, entry)

@@ -8,10 +8,11 @@ import glob
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.config.entries import HostRule
 from trunkline.config.folders import working_folder
@@ -30,8 +31,7 @@ _GEMINIS_LISTS = ("allowed", "excluded")
 _ENABLEMENT = "mcp-server-enablement.json"
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """Where a server's entry was written."""
 
     path: Path

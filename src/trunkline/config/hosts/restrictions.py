@@ -6,9 +6,10 @@ Each function raises ConfigError for a restriction that no rule can express.
 import glob
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
+
+from msgspec import Struct, field
 
 from trunkline.config.entries import Action
 from trunkline.config.errors import ConfigError
@@ -33,8 +34,7 @@ _GEMINI_SETTINGS: tuple[tuple[str, Action, int], ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(Struct, frozen=True):
     """A server, as a host's rules know it."""
 
     name: str
@@ -42,8 +42,7 @@ class Subject:
     """If another file defines it, only the rules that name it count."""
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(Struct, frozen=True):
     settings: list[Table]
     """Later ones win."""
     policies: list[tuple[int, Table]] = field(default_factory=list)

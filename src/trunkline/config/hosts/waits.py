@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts import known
@@ -15,8 +16,7 @@ from trunkline.config.hosts.tables import table
 from trunkline.config.syntax import read_document
 
 
-@dataclass(frozen=True)
-class FirstWait:
+class FirstWait(Struct, frozen=True):
     """In milliseconds. It is an upper bound: the host goes on as soon as its servers are ready."""
 
     file: Callable[[], Path]

@@ -1,5 +1,7 @@
 """A named client's own credentials for the config's servers."""
 
+from msgspec.structs import replace
+
 from trunkline.config.entries import BrokenServer, NamedClient, OwnCredentials, ServerConfig, ServerEntry
 from trunkline.config.errors import ConfigError
 from trunkline.config.model import Config
@@ -46,8 +48,10 @@ def _with_own(entry: ServerConfig, own: OwnCredentials) -> ServerEntry:
     oauth = entry.oauth
     if oauth and "authorization" in headers:
         oauth = None  # The header stands in for any login.
-    changes = {"env": entry.env | own.env, "headers": dict(headers.values()), "oauth": oauth}
-    server = entry.model_copy(update=changes | {"shared": None if entry.shared else entry.shared})
+    shared = None if entry.shared else entry.shared
+    server = replace(
+        entry, env=entry.env | own.env, headers=dict(headers.values()), oauth=oauth, shared=shared
+    )
     try:
         check_server(server)
     except ConfigError as error:

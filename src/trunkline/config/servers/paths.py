@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import replace
 
 from trunkline.config.entries import ServerConfig
 from trunkline.config.folders import working_folder
@@ -29,8 +30,7 @@ def with_paths_settled(server: ServerConfig, variables: Variables) -> ServerConf
     elif folder:
         command = _beside(folder, command) if os.sep in command else command
         args = [_beside(folder, it) if is_local and ("." in it or os.sep in it) else it for it in args]
-    update: dict[str, Any] = {"command": command, "args": args, "cwd": cwd}
-    return server.model_copy(update=update | {"env": _with_interpreter(command, server.env)})
+    return replace(server, command=command, args=args, cwd=cwd, env=_with_interpreter(command, server.env))
 
 
 def _with_home(word: str, before: str) -> str:

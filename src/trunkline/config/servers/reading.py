@@ -6,9 +6,10 @@ import shutil
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, ValidationError
+from msgspec import field
+from msgspec.structs import asdict, replace
 
 from trunkline.config.entries import (
     BrokenServer,
@@ -17,8 +18,6 @@ from trunkline.config.entries import (
     RefusedServer,
     ServerConfig,
     ServerEntry,
-    Settings,
-    keys_of,
     warn_of_typos,
 )
 from trunkline.config.errors import ConfigError
@@ -32,7 +31,7 @@ from trunkline.config.servers.checks import check_server
 from trunkline.config.servers.paths import with_paths_settled
 from trunkline.config.syntax import read_env_file
 from trunkline.config.variables import Variables
-from trunkline.events.record import describe
+from trunkline.validation import Invalid, Written
 
 _SPELLINGS = {
     "serverUrl": "url",
@@ -126,20 +125,20 @@ SETUP_MARK = "TRUNKLINE_SETUP"
 """A variable in each entry that `trunkline setup` writes."""
 
 
-class OnOrOff(Settings):
+class OnOrOff(Written, frozen=True):
     enabled: bool = True
     disabled: bool = False
 
 
-class Sources(Settings):
+class Sources(Written, frozen=True):
     """The keys that say where a value is kept, instead of holding it."""
 
-    env_file: Annotated[str, Field(alias="envFile")] = ""
+    env_file: str = field(default="", name="envFile")
     bearer_token_env_var: str = ""
     env_http_headers: dict[str, str] = {}
 
 
-_KEYS = (*keys_of(ServerConfig), *keys_of(OnOrOff), *keys_of(Sources), *OTHER_SPELLINGS)
+_KEYS = (*ServerConfig.known_keys(), *OnOrOff.known_keys(), *Sources.known_keys(), *OTHER_SPELLINGS)
 
 
 def read_server(
@@ -150,7 +149,7 @@ def read_server(
         return BrokenServer(f'{where} must be an object, such as {{"command": "…"}}.')
     entry = respell(written)
     try:
-        switch = OnOrOff.model_validate(entry)
+        switch = OnOrOff.parse(entry)
         if switch.disabled or not switch.enabled:
             return None
         if reason := confinement(entry):
@@ -160,16 +159,16 @@ def read_server(
         script = entry.get("headers_helper")  # Its shell expands it, so no value is ever read as a command.
         entry = in_our_spelling(host, entry, variables.folder or variables.workspace)
         entry = oauth.with_redirect_uri(host, entry) | {"headers_helper": script}
-        server = ServerConfig.model_validate(entry)
+        server = ServerConfig.parse(entry)
         if server == ServerConfig() and ("settings" in entry or entry.get("source") == "extension"):
             return ExtensionServer(f"{where}: only Zed can start an extension. Give it a command or a url.")
-        server = _resolve(server, Sources.model_validate(entry), variables)
+        server = _resolve(server, Sources.parse(entry), variables)
         check_server(server)
         server = _with_helper_settled(with_paths_settled(server, variables), variables)
     except ConfigError as error:
         return BrokenServer(f"{where}: {error}")
-    except ValidationError as error:
-        return BrokenServer(f"{where}: {describe(error)}. Correct that value.")
+    except Invalid as error:
+        return BrokenServer(f"{where}: {error}. Correct that value.")
     return server
 
 
@@ -186,16 +185,15 @@ def _resolve(server: ServerConfig, sources: Sources, variables: Variables) -> Se
     command = server.command if server.type in (None, "stdio") else None
     url = server.url if server.type != "stdio" else None
     program, *leading_args = _words(variables.expand(command or ""))
-    return server.model_copy(
-        update={
-            "command": program or None,
-            "args": [*leading_args, *(variables.expand_argument(argument, env) for argument in server.args)],
-            "cwd": variables.expand(server.cwd),
-            "env": env,
-            "url": variables.expand(url or "").strip() or None,
-            "headers": _headers(variables.expand(server.headers), sources),
-            "oauth": server.oauth and OAuthConfig(**variables.expand(server.oauth.model_dump())),
-        }
+    return replace(
+        server,
+        command=program or None,
+        args=[*leading_args, *(variables.expand_argument(argument, env) for argument in server.args)],
+        cwd=variables.expand(server.cwd),
+        env=env,
+        url=variables.expand(url or "").strip() or None,
+        headers=_headers(variables.expand(server.headers), sources),
+        oauth=server.oauth and OAuthConfig.parse(variables.expand(asdict(server.oauth))),
     )
 
 
@@ -205,12 +203,11 @@ def _with_helper_settled(server: ServerConfig, variables: Variables) -> ServerCo
     folders = {
         name: variables.expand(f"${{{name}:-}}") for name in ("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT")
     }
-    return server.model_copy(
-        update={
-            "cwd": str(variables.workspace / os.path.expanduser(server.cwd or ".")),
-            "env": folders | server.env,
-            "is_projects_helper": variables.is_projects,
-        }
+    return replace(
+        server,
+        cwd=str(variables.workspace / os.path.expanduser(server.cwd or ".")),
+        env=folders | server.env,
+        is_projects_helper=variables.is_projects,
     )
 
 

@@ -1,11 +1,15 @@
-"""What `trunkline wrap` was told to serve. It imports no pydantic."""
+"""What `trunkline wrap` was told to serve."""
 
 import re
-from dataclasses import dataclass
 
+from msgspec import Struct
+
+from trunkline.config.entries import ServerConfig
 from trunkline.config.secrets import looks_secret
 
 DEADLINES = ("tool_timeout_sec", "max_call_sec", "startup_timeout_sec")
+# The host has deadlines of its own, and ours must not cut off what would work directly.
+WRAP_DEFAULTS = ServerConfig(tool_timeout_sec=10**8, max_call_sec=10**8, startup_timeout_sec=10**8)
 # Of the config's entry. Its other keys say how a server is launched, or would change how it looks.
 TAKEN = {
     *DEADLINES,
@@ -25,8 +29,7 @@ _OF_THE_SESSION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Wrap:
+class Wrap(Struct, frozen=True):
     name: str
     argv: tuple[str, ...]
     env: dict[str, str]

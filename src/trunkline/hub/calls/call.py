@@ -10,7 +10,7 @@ from functools import partial
 
 from trunkline import telemetry
 from trunkline.events.failure import Failure
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach
 from trunkline.hub.calls import gate, keys

@@ -19,10 +19,10 @@ leads to waiting for the server, and nothing is resent.
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from time import monotonic
 
-from pydantic import ValidationError
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trunkline.events.failure import FAILURE_KEY, Failure, FailureKind
 from trunkline.events.record import Json
@@ -51,8 +51,7 @@ _TRANSIENT = ("connection_closed", "connect_failed", "rate_limited", "http_error
 _SERVER_SPOKE = ("server_error", "protocol_error", "too_large")
 
 
-@dataclass(slots=True)
-class ServerRequest:
+class ServerRequest(Struct):
     id: str
     member: Member
     method: str
@@ -352,5 +351,5 @@ def _inner_failure(result: Json) -> Failure | None:
         return None
     try:
         return Failure.from_wire(meta[FAILURE_KEY])
-    except ValidationError:
+    except ValueError:
         return None

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from trunkline.config.entries import Action
 from trunkline.events.failure import GateOutcome, Settlement
-from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT, PermissionOption
 from trunkline.hub.roster import Route, digest_of
 from trunkline.interfaces.errors import StoreError
 from trunkline.interfaces.permissions import UseKind
@@ -27,8 +29,7 @@ _ALWAYS = "allow_always"
 _ALWAYS_READ_ONLY = "allow_read_only"
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(Struct, frozen=True):
     """One thing that an engine's own tool would do: a simple command, or an edit or a read of one path."""
 
     kind: UseKind
@@ -81,7 +82,7 @@ class Gate:
 
     def options(self, route: Route, *, is_repeat: bool, is_singled_out: bool) -> list[PermissionOption]:
         if is_repeat:
-            return [ALLOW_ONCE.model_copy(update={"name": "Run it again"}), REJECT]
+            return [replace(ALLOW_ONCE, name="Run it again"), REJECT]
         if is_singled_out:
             return [ALLOW_ONCE, REJECT]
         always = {_ALWAYS: "Always allow this tool"}
@@ -118,7 +119,7 @@ class Gate:
     def options_for(self, unmet: Sequence[Need]) -> list[PermissionOption]:
         if self.would_widen_mode(unmet):
             name = "Allow this and later commands (Allow all now covers commands)"  # Editors hide the title.
-            return [ALLOW_ONCE.model_copy(update={"name": name}), REJECT]
+            return [replace(ALLOW_ONCE, name=name), REJECT]
         scopes = ", ".join(dict.fromkeys(map(_describe_scope, unmet)))
         if any(it.is_hidden or it.scope is None for it in unmet):
             return [ALLOW_ONCE, REJECT]

@@ -1,9 +1,10 @@
 """The ledger as one hub uses it: whose calls these are, and their stored outcomes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.hub.calls.admission import Admission
 from trunkline.interfaces.outcome import Outcome, failed, text_result
@@ -11,8 +12,7 @@ from trunkline.store.ledger import Ledger, Recorded, StoredOutcome
 from trunkline.wire.codec import timestamp
 
 
-@dataclass
-class LedgerScope:
+class LedgerScope(Struct, dict=True):
     ledger: Ledger
     session: str | None = None
     client: str | None = None

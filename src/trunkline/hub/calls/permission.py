@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trunkline.config.entries import Action
 from trunkline.events.failure import Failure, GateOutcome
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach
 from trunkline.hub.calls import gate, repeats

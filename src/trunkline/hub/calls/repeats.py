@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from trunkline.events.failure import CLIENT_CANCELLED, HELD_KEY, REPEATS_KEY, Failure
 from trunkline.events.record import Json

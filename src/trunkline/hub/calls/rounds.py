@@ -1,8 +1,9 @@
 """What a server may ask in the middle of a request, and the answers for its next round. No I/O."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.hub.roster import Member

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar
 
 from trunkline.config.entries import Action
-from trunkline.events.parts import PermissionOption
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub.calls.gate import Gate
 from trunkline.hub.calls.ledger_scope import LedgerScope

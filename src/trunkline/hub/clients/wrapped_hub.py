@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from trunkline.config.servers.wrap import WRAP_DEFAULTS
 from trunkline.events.record import Json
 from trunkline.hub.calls.delivery import Delivery, ServerRequest
 from trunkline.hub.clients.served_hub import ServedHub
 from trunkline.hub.roster import Member
 from trunkline.hub.servers.item_lists import usable_items
-from trunkline.hub.wrapping import NO_DEADLINE_SEC
 from trunkline.interfaces.apps import PAGE_SCHEME, is_visible_to
 from trunkline.interfaces.connection import ProgressListener
 from trunkline.interfaces.hub import LISTS
@@ -111,7 +111,7 @@ class ServedWrap(ServedHub):
         """Requests have no deadline here, but must not wait for ever for a server that stays down."""
         server = self._member.server
         limit = server.config.startup_timeout_sec
-        await asyncio.sleep(_RESTART_WAIT_SEC if limit == NO_DEADLINE_SEC else limit)
+        await asyncio.sleep(_RESTART_WAIT_SEC if limit == WRAP_DEFAULTS.startup_timeout_sec else limit)
         while True:
             cause = f": {server.fault.detail}" if server.fault else ""
             for call in [it for it in server.calls if it.is_waiting]:

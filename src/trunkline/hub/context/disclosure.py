@@ -1,12 +1,13 @@
 """How much of a model's window the gateway may fill, and so which tools are listed and which searched for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
+from msgspec import Struct
+
 from trunkline.config.model import ContextSettings, DisclosurePolicy
-from trunkline.events.parts import Budget
+from trunkline.events.hub_parts import Budget
 from trunkline.events.record import Json
 from trunkline.hub.context import own_tools
 from trunkline.hub.roster import Roster, Route, digest_of
@@ -33,8 +34,7 @@ def budget_for(settings: ContextSettings, reported_window: int | None) -> Budget
     )
 
 
-@dataclass(frozen=True)
-class Disclosure:
+class Disclosure(Struct, frozen=True, dict=True):
     definitions: list[Json]
     deferred: list[str]
     own_names: frozenset[str]

@@ -7,13 +7,15 @@ import asyncio
 import logging
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from trunkline.config.entries import ResultsEntry
 from trunkline.config.model import DisclosurePolicy
-from trunkline.events.parts import Budget, PermissionOption
+from trunkline.events.hub_parts import Budget, PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub.calls.call import Call
 from trunkline.hub.context import own_tools, tool_cards
@@ -44,8 +46,7 @@ _RESTARTED = (
 )
 
 
-@dataclass(slots=True)
-class ToolRequest:
+class ToolRequest(Struct):
     """A call as its client means it, whether it came directly or through `call_tool`."""
 
     name: str

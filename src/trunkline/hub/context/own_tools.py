@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+from msgspec import Meta
 
-from trunkline.events.record import Json, describe
+from trunkline.events.record import Json
 from trunkline.text import one_line
+from trunkline.validation import Invalid, PositiveInt, Written
 from trunkline.wire import codec
 
 SEARCH, DESCRIBE, CALL, READ = NAMES = ("search_tools", "describe_tools", "call_tool", "read_result")
@@ -21,9 +22,7 @@ class Misuse(Exception):
     """The message tells the model how to call the tool instead."""
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class _Arguments(Written, frozen=True, kw_only=True):
     detail: Literal["excerpt", "full"] | None = None
     max_chars: PositiveInt | None = None
     max_items: PositiveInt | None = None
@@ -48,22 +47,25 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value := _parsed(value), str) else value
 
 
-class Search(_Arguments):
+_MENDS = {"tools": _listed, "arguments": _parsed}
+
+
+class Search(_Arguments, frozen=True):
     query: str
 
 
-class Describe(_Arguments):
-    tools: Annotated[list[str], BeforeValidator(_listed)]
+class Describe(_Arguments, frozen=True):
+    tools: list[str]
 
 
-class CallTool(_Arguments):
+class CallTool(_Arguments, frozen=True):
     tool: str
-    arguments: Annotated[Json | None, BeforeValidator(_parsed)] = None
+    arguments: Json | None = None
 
 
-class Read(_Arguments):
+class Read(_Arguments, frozen=True):
     ref: str
-    offset: NonNegativeInt | None = None
+    offset: Annotated[int, Meta(ge=0)] | None = None
     query: str | None = None
     part: Literal["text", "structuredContent"] | None = None
 
@@ -72,10 +74,16 @@ _Model = TypeVar("_Model", bound=_Arguments)
 
 
 def read_arguments(model: type[_Model], tool: str, arguments: Json) -> _Model:
+    schema, mended = codec.to_text(_SCHEMAS[tool]), dict(arguments)
+    for key in _MENDS.keys() & arguments.keys() & {*model.known_keys()}:
+        try:
+            mended[key] = _MENDS[key](arguments[key])
+        except codec.Malformed as error:
+            raise wrong_arguments(tool, f"{key}: {error}", schema) from None
     try:
-        return model.model_validate(arguments)
-    except ValidationError as error:
-        raise wrong_arguments(tool, describe(error), codec.to_text(_SCHEMAS[tool])) from None
+        return model.parse(mended)
+    except Invalid as error:
+        raise wrong_arguments(tool, str(error), schema) from None
 
 
 def wrong_arguments(tool: str, cause: str, schema: str) -> Misuse:

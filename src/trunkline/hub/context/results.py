@@ -3,7 +3,8 @@
 import math
 import re
 import secrets
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.events.failure import Failure
 from trunkline.events.record import Json
@@ -18,8 +19,7 @@ _CONTEXT_CHARS = 200
 _LONGEST_QUERY = 1000
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(Struct, frozen=True):
     piece: str
     note: str
     """Empty for the last piece, and where the limit leaves no room for one."""

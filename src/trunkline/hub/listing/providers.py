@@ -5,7 +5,8 @@ it by its own schema.
 """
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.events.record import Json
 from trunkline.hub.listing.schemas import UNIONS, as_object, is_valid, target_of, with_inner
@@ -27,8 +28,7 @@ _MOST_PARTS = 1000
 _MOST_STEPS = 16
 
 
-@dataclass(frozen=True)
-class Rewrite:
+class Rewrite(Struct, frozen=True):
     schema: Json
     words: str
     """For the tool's description, since some hosts drop the one at a schema's top."""

@@ -9,10 +9,12 @@ import hashlib
 import logging
 import os
 import time
-from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from trunkline.config.entries import ServerConfig
 from trunkline.config.secrets import secrets_in_arguments
@@ -38,8 +40,7 @@ _FORMAT = 1
 _DEEPEST = 250
 
 
-@dataclass
-class Offer:
+class Offer(Struct):
     tools: list[object]
     capabilities: Json
     instructions: str | None = None
@@ -101,9 +102,9 @@ class Memory:
         return others[nearest] if nearest else None
 
     def keep(self, offer: Offer) -> None:
-        encoded = REDACTOR.encode({"format": _FORMAT, **vars(offer)})
+        encoded = REDACTOR.encode({"format": _FORMAT, **asdict(offer)})
         if len(encoded) > LARGEST_FILE_BYTES:
-            encoded = REDACTOR.encode({"format": _FORMAT, **vars(offer), "lists": {}})
+            encoded = REDACTOR.encode({"format": _FORMAT, **asdict(offer), "lists": {}})
         try:
             if len(encoded) > LARGEST_FILE_BYTES:
                 self._path.unlink(missing_ok=True)

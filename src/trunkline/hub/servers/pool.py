@@ -5,11 +5,11 @@ import os
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from trunkline.config.entries import NamedClient, ServerConfig
 from trunkline.config.model import Config

@@ -3,11 +3,11 @@
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from time import monotonic
 from typing import Protocol
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.config.entries import ServerConfig
 from trunkline.hub.servers.tool_list import Listing, list_tools

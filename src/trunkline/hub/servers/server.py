@@ -24,7 +24,7 @@ import anyio
 
 from trunkline.config.entries import ServerConfig
 from trunkline.events.failure import FailureKind
-from trunkline.events.parts import ServerState
+from trunkline.events.hub_parts import ServerState
 from trunkline.events.record import Json
 from trunkline.hub.servers.alarm import Alarm
 from trunkline.hub.servers.item_lists import fetch_page, read_list

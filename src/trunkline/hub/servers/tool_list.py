@@ -1,8 +1,9 @@
 """Reads a server's whole tool list, and keeps each tool as clients and model providers take it."""
 
 import hashlib
-from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec import Struct, field
 
 from trunkline.events.record import Json
 from trunkline.hub.listing.items import nameless, repaired_tool
@@ -15,8 +16,7 @@ from trunkline.wire import codec
 _NAMESAKE = "a later tool with the same name is left out"
 
 
-@dataclass
-class Listing:
+class Listing(Struct, dict=True):
     tools: dict[str, Json] = field(default_factory=dict)
     """As the official SDKs take them."""
     problems: list[str] = field(default_factory=list)

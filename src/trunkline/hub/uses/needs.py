@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.config.entries import Action
 from trunkline.hub import rules
@@ -18,8 +19,7 @@ from trunkline.interfaces.permissions import Use, UseKind
 _PACKAGE_FOLDERS = {"node_modules", "site-packages"}
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     rules_by_file: RulesByFile
     project: Path
     """With no links in it."""

@@ -6,9 +6,9 @@ import stat
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from msgspec import Struct
 from wcmatch import glob
 
 from trunkline.config.folders import config_folder, state_folder, users_files
@@ -25,8 +25,7 @@ _SETTINGS = {".git", ".claude", ".idea", ".symphony", ".openseek", ".agents"} | 
 }
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """A path that an engine named."""
 
     real: frozenset[PurePath]

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 SUBSTITUTED = "\0"
 """Stands for a `$(…)`, whose commands have been taken out."""
@@ -40,8 +41,7 @@ _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _MOST_WRAPPERS = 8
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     words: tuple[str, ...]
     """Without their quotes."""
     known: int
@@ -56,8 +56,7 @@ class Command:
         return Command(words, max(0, min(self.known - start, len(words))))
 
 
-@dataclass
-class Line:
+class Line(Struct):
     commands: list[Command] = field(default_factory=list)
     is_plain: bool = True
     """It has no assignment, substitution or redirection to a file."""

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.config.api_keys import keys_over, saved_keys
 from trunkline.config.ready_engines import ReadyEngine
@@ -13,8 +14,7 @@ from trunkline.redaction import REDACTOR
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
 
 
-@dataclass(frozen=True)
-class EngineChoice:
+class EngineChoice(Struct, frozen=True):
     """An adapter, with the user's settings for it."""
 
     name: str
@@ -60,8 +60,7 @@ class EngineChoice:
         return keys
 
 
-@dataclass(frozen=True)
-class EngineMenu:
+class EngineMenu(Struct, frozen=True):
     """The engines that a thread can go on with."""
 
     home: EngineChoice

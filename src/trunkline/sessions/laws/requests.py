@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
 from trunkline.events.failure import GateOutcome, Settlement
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.ids import UniqueIds
-from trunkline.events.parts import PermissionOption
 from trunkline.events.union import Request
 
 Resolution = ev.PermissionResolved | ev.QuestionResolved
@@ -17,8 +18,7 @@ OnSettled = Callable[[GateOutcome, PermissionOption | None], None]
 MOST_OPEN = 1024
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(Struct, frozen=True):
     """The user's answer, as the one who asked is to hear it."""
 
     answer: Answer

@@ -6,8 +6,9 @@ whatever the budget. Tools' output is left out, since here it would count as the
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from trunkline.events import union as ev
 from trunkline.events.failure import CUT_OFF
@@ -31,8 +32,7 @@ _CALL_CHARS = (300, 120, 40)
 _LEAST_TEXT_CHARS = 240
 
 
-@dataclass
-class _Record:
+class _Record(Struct):
     """What the journal says, before it is fitted."""
 
     said: list[tuple[str, str]] = field(default_factory=list)

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.syntax import read_text
@@ -19,8 +20,7 @@ _CUT = "\n[The rest is left out for its length.]"
 _GAP = "\n\n"
 
 
-@dataclass
-class _Section:
+class _Section(Struct):
     source: Literal["client", "project", "server"]
     name: str | None
     heading: str

@@ -7,8 +7,9 @@ from functools import partial
 
 from trunkline.events import forms
 from trunkline.events import union as ev
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.ids import new_id
-from trunkline.events.parts import Location, PermissionOption
+from trunkline.events.parts import Location
 from trunkline.events.record import Json
 from trunkline.hub.calls.call import Call
 from trunkline.hub.context.hub_tools import ToolRequest

@@ -5,8 +5,8 @@ from functools import partial
 
 from trunkline.events import union as ev
 from trunkline.events.failure import GateOutcome
+from trunkline.events.hub_parts import PermissionOption
 from trunkline.events.ids import new_id
-from trunkline.events.parts import PermissionOption
 from trunkline.events.record import Json
 from trunkline.hub.calls.gate import Need, allowed, denied
 from trunkline.hub.hub import Hub

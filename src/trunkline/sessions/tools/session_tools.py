@@ -7,8 +7,9 @@ up on a slow call, so before it would, the call is parked and the model is told 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from trunkline.events import forms
 from trunkline.events.ids import new_id

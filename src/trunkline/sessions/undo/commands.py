@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from trunkline.events import union as ev
 from trunkline.events.failure import GateOutcome
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
 from trunkline.events.ids import new_id
-from trunkline.events.parts import ALLOW_ONCE, REJECT, RunResult
+from trunkline.events.parts import RunResult
 from trunkline.interfaces.errors import StoreError
 from trunkline.markdown import escaped
 from trunkline.sessions.laws.run import Run
@@ -132,7 +134,7 @@ class UndoCommands:
         """No mode or rule answers for the user."""
         title = f"{name.title()} the changes to {wording.files(len(plan.changes))}?"
         card = ev.ToolStart(tool_call_id=new_id(name), tool_name=f"/{name}", label=title, kind="other")
-        options = [ALLOW_ONCE.model_copy(update={"name": name.title()}), REJECT]
+        options = [replace(ALLOW_ONCE, name=name.title()), REJECT]
         request = ev.PermissionRequest(request_id=new_id(name), title=title, options=options)
         request.tool_call_id = card.tool_call_id
         answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()

@@ -1,7 +1,8 @@
 """Works out what a run changed, and what undoing or redoing it would do to the project as it is now."""
 
 import os
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from trunkline.store.checkpoints.records import RunRecord
 from trunkline.store.checkpoints.repository import Change, Repository
@@ -13,8 +14,7 @@ _MOVED_IN = "it is older than the run, which may have moved the only copy here"
 _COARSEST_TIME_SEC = 2
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     changes: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """The files to leave alone, each with the reason."""

@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.text import one_line
 
@@ -35,8 +36,7 @@ class TooMuch(CheckpointError):
     """The project is past a limit."""
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(Struct, frozen=True):
     cwd: Path
     env: dict[str, str]
     flags: tuple[str, ...]

@@ -10,8 +10,9 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field, to_builtins
 
 from trunkline.store.checkpoints.repository import Repository, opened, write_json
 from trunkline.wire.posix.locks import Locks
@@ -20,8 +21,7 @@ BEAT_SEC = 1
 """How often a session touches its record while a run is open."""
 
 
-@dataclass
-class RunRecord:
+class RunRecord(Struct):
     """A prompt's run, with any that its goal led to, or a run that the engine began."""
 
     id: str
@@ -38,8 +38,7 @@ class RunRecord:
     """The first few that it changed, for a hand-over."""
 
 
-@dataclass
-class SessionRecord:
+class SessionRecord(Struct):
     done: list[RunRecord] = field(default_factory=list)
     """The runs that changed files, oldest first."""
     undone: list[RunRecord] = field(default_factory=list)
@@ -88,7 +87,7 @@ class SessionCheckpoints:
         """A checkpoint must be written here before the repository is let go, or it may be pruned."""
         for folder in (self._folder.parent, self._folder, self._file.parent):
             folder.mkdir(0o700, exist_ok=True)
-        write_json(self._file, asdict(record))
+        write_json(self._file, to_builtins(record))
 
     def beat(self) -> None:
         with contextlib.suppress(OSError):

@@ -13,10 +13,11 @@ import stat
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable
-from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct, field, to_builtins
 
 from trunkline.store.checkpoints.git import RAW_BYTES, CheckpointError, Git, TooMuch, join_paths, split_paths
 from trunkline.store.checkpoints.survey import Examined, is_in_work_tree, is_within, list_files, survey
@@ -50,8 +51,7 @@ class Change(NamedTuple):
         return Change(self.path, self.new, self.old)
 
 
-@dataclass
-class Facts:
+class Facts(Struct, dict=True):
     usual: int = 0
     """The permissions of most files."""
     permissions: dict[str, int] = field(default_factory=dict)
@@ -80,8 +80,7 @@ class Facts:
         return set(self.ignored)
 
 
-@dataclass
-class _Latest:
+class _Latest(Struct):
     """Goes with the index, which spares us reading the files that have not changed."""
 
     checkpoint: str | None = None
@@ -235,20 +234,20 @@ class Repository:
         if latest.checkpoint and has_same_files and facts == latest.facts:
             return latest.checkpoint
         # Until the index is whole again, whoever comes next must look at each of these files afresh.
-        write_json(self._latest_file, asdict(_Latest(None, facts, [*stale])))
+        write_json(self._latest_file, to_builtins(_Latest(None, facts, [*stale])))
         if stale:
             await git.run("update-index", "-z", "--force-remove", "--stdin", given=join_paths(stale))
         await self._store(sorted(examined.files))
         files, blob = await asyncio.gather(
             git.line("rev-parse", f"{latest.checkpoint}:files") if has_same_files else git.line("write-tree"),
             git.line(
-                "hash-object", "-w", "--stdin", given=json.dumps(asdict(facts), sort_keys=True).encode()
+                "hash-object", "-w", "--stdin", given=json.dumps(to_builtins(facts), sort_keys=True).encode()
             ),
         )
         entries = [f"100644 blob {blob}\tfacts", f"040000 tree {files}\tfiles"]
         checkpoint = await git.line("mktree", given=_lines(entries))
         unsettled = [path for path, it in examined.files.items() if it.st_ctime > began - _SETTLED_SEC]
-        write_json(self._latest_file, asdict(_Latest(checkpoint, facts, unsettled)))
+        write_json(self._latest_file, to_builtins(_Latest(checkpoint, facts, unsettled)))
         return checkpoint
 
     async def _store(self, paths: list[str]) -> None:

@@ -8,8 +8,9 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from trunkline.store.checkpoints.git import CheckpointError, Git, TooMuch, output_of, split_paths
 
@@ -36,8 +37,7 @@ def is_within(path: str, places: Collection[str]) -> bool:
     return path in places or any(it in places for it in folders_of(path))
 
 
-@dataclass
-class ProjectFiles:
+class ProjectFiles(Struct):
     paths: set[str] = field(default_factory=set)
     """Those that git tracks or would offer to add. Some are gone, and some are other repositories."""
     ignored: set[str] = field(default_factory=set)
@@ -60,8 +60,7 @@ async def list_files(git: Git, prefix: str = "") -> ProjectFiles:
     )
 
 
-@dataclass
-class Examined:
+class Examined(Struct):
     """What the disk says of the paths that may have changed."""
 
     project: Path

@@ -1,7 +1,6 @@
 """What an edit changed in the config, by name alone, since any value may be a secret."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 
 from trunkline.config.model import Config
 from trunkline.events.record import Json
@@ -22,12 +21,10 @@ def changes(old: Config, new: Config) -> Json:
 
 def _settings(config: Config) -> dict[str, object]:
     settings: dict[str, object] = {}
-    for name in (it.name for it in fields(config) if it.compare and it.name != "secrets"):
-        key, value = _AS_WRITTEN.get(name, name), getattr(config, name)
-        if isinstance(value, Mapping):  # Errors are never equal.
-            settings |= {
-                f"{key}.{n}": str(it) if isinstance(it, Exception) else it for n, it in value.items()
-            }
-        elif value is not None:
+    for name, value in config.settings().items():
+        key = _AS_WRITTEN.get(name, name)
+        if isinstance(value, Mapping):
+            settings |= {f"{key}.{entry}": it for entry, it in value.items()}
+        elif value is not None and key != "secrets":
             settings[key] = value
     return settings

@@ -10,8 +10,9 @@ from tests.adapters.acp.engine.agents import ask, call, change, text, update
 from tests.support.driver import PlainGate
 from trunkline.events import union as ev
 from trunkline.events.commands import Answer
+from trunkline.events.hub_parts import ALLOW_ONCE
 from trunkline.events.ids import UniqueIds
-from trunkline.events.parts import ALLOW_ONCE, RunResult
+from trunkline.events.parts import RunResult
 from trunkline.interfaces.workspace import Workspace
 from trunkline.sessions.laws.run import Run
 from trunkline.store.journal import CleanStream, _condensed, is_stored

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
-from typing import get_args
+from typing import get_args, get_type_hints
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,7 +48,7 @@ def filled(model, /, **fields):
 
 
 def one_of(model, field):
-    return st.from_type(model.model_fields[field].annotation)
+    return st.from_type(get_type_hints(model)[field])
 
 
 TEXT = st.text("a `\n\\*é\u2028😀", min_size=1, max_size=12)
@@ -63,7 +63,9 @@ FAILURE = filled(
     **{name: one_of(Failure, name) for name in ("kind", "delivered", "safe_to_retry")},
     **dict.fromkeys(("server", "tool", "call_id", "detail"), TEXT),
 )
-GATE = filled(GateOutcome, **{name: one_of(GateOutcome, name) for name in GateOutcome.model_fields})
+GATE = filled(
+    GateOutcome, **{name: one_of(GateOutcome, name) for name in ("disposition", "origin", "settlement")}
+)
 PLACES = {
     "label": maybe(TEXT),
     "locations": maybe(some(filled(parts.Location, path=PATH, line=maybe(COUNT)))),

@@ -5,10 +5,12 @@ from typing import get_args
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import Struct, structs
 
 from trunkline.events import parts
 from trunkline.events import union as ev
 from trunkline.events.failure import Failure, FailureKind, GateOutcome
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT
 from trunkline.events.roster import RosterDelta
 from trunkline.events.steers import Steers
 from trunkline.interfaces.workspace import Workspace
@@ -37,11 +39,11 @@ def maybe(strategy):
 
 def records(model, **fields):
     """Required fields that are not given are drawn from their types."""
-    rest = {
-        name: st.from_type(field.annotation)
-        for name, field in model.model_fields.items()
-        if field.is_required() and name not in fields
-    }
+    if issubclass(model, Struct):
+        required = {it.name: it.type for it in structs.fields(model) if it.required}
+    else:
+        required = {name: it.annotation for name, it in model.model_fields.items() if it.is_required()}
+    rest = {name: st.from_type(kind) for name, kind in required.items() if name not in fields}
     return st.builds(model, **rest, **fields)
 
 
@@ -83,7 +85,7 @@ REQUESTS = records(
     tool_call_id=maybe(st.just("c")),
     title=TEXT,
     detail=maybe(TEXT),
-    options=st.just([parts.ALLOW_ONCE, parts.REJECT]),
+    options=st.just([ALLOW_ONCE, REJECT]),
     repeats=maybe(FAILURES),
 )
 NAMES = some(TEXT)

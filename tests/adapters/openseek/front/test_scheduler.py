@@ -5,7 +5,8 @@ import pytest
 from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.failure import Failure
-from trunkline.events.parts import ALLOW_ONCE, REJECT, PermissionOption, RunResult
+from trunkline.events.hub_parts import ALLOW_ONCE, REJECT, PermissionOption
+from trunkline.events.parts import RunResult
 from trunkline.events.steers import Steers
 from trunkline_openseek import wire
 from trunkline_openseek.commands import CommandError, Dialect, accept_command

@@ -5,12 +5,12 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 import jwt
+from msgspec import Struct
 
 from trunkline.interfaces.holders import is_secure
 from trunkline.text import head
@@ -41,8 +41,7 @@ class _Unusable(Exception):
     """The issuer's answer is not what it must be."""
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Struct, frozen=True):
     """One that is replaced under the same id is another key."""
 
     id: object

@@ -5,10 +5,10 @@ import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jwt
+from msgspec import Struct
 
 from trunkline.interfaces.holders import HOLDER_PREFIX, OidcConfig
 from trunkline_mcp.front.http.auth import TokenRefused
@@ -21,8 +21,7 @@ _MISTAKES = (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionErro
 _NOT_A_JWT = "The token is neither a named client's nor a JWT."
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Token:
+class Token(Struct, frozen=True, eq=False):
     client: str
     groups: tuple[str, ...]
     """All that it claims, whether the config has them or not."""

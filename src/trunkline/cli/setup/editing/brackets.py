@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
+
+from msgspec import Struct
 
 Tokens = Callable[[str, int], Iterator[re.Match[str]]]
 """Those from a position on, without comments and white space."""
@@ -14,8 +15,7 @@ _LINE_BREAK = re.compile(r"\r\n|\n|\r")
 _INDENT = re.compile(r"[ \t]*")
 
 
-@dataclass(frozen=True)
-class Item:
+class Item(Struct, frozen=True):
     """Of a list, or a key with its value."""
 
     start: int

@@ -6,9 +6,10 @@ Parsers drop comments and layout, so this splices text. The text must already be
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.cli.setup.editing.brackets import (
     indent_at,
@@ -24,8 +25,7 @@ _TOKEN = re.compile(r'//[^\r\n]*|/\*.*?\*/|"(?:[^"\\]|\\.)*"|[{}\[\]:,]|[^\s{}\[
 _INDENTED_KEY = re.compile(r'[\r\n]([ \t]+)"')
 
 
-@dataclass(frozen=True)
-class _Member:
+class _Member(Struct, frozen=True):
     key: str
     key_start: int
     start: int

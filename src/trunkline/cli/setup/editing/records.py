@@ -6,8 +6,9 @@ Hosts' files hold keys, and a project's folder gets committed. So every copy is 
 import hashlib
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.folders import state_folder
@@ -18,8 +19,7 @@ from trunkline.wire.posix import disk
 _BYTES = "latin-1"  # Any bytes come back from it as they were.
 
 
-@dataclass(frozen=True)
-class SetupRecord:
+class SetupRecord(Struct, frozen=True):
     path: Path
     before: bytes | None
     """The file without any of our edits. None if we created it."""

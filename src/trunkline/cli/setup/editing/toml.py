@@ -8,10 +8,10 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import tomlkit
+from msgspec import Struct
 
 from trunkline.cli.setup.editing.brackets import (
     cut,
@@ -32,8 +32,7 @@ _TOKEN = re.compile(
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
-@dataclass(frozen=True)
-class _Statement:
+class _Statement(Struct, frozen=True):
     table: Keys
     keys: Keys
     """From the top."""

@@ -4,8 +4,9 @@ import hashlib
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from trunkline.cli.setup.earlier import changed_environment
 from trunkline.cli.setup.editing.files import SettingsFile
@@ -31,8 +32,7 @@ from trunkline.interfaces.line_engine import flag_value
 _MARGIN_SEC = 30  # The gateway's deadline must come first, since only its answer has a verdict.
 
 
-@dataclass(frozen=True)
-class EntryPlan:
+class EntryPlan(Struct, frozen=True):
     entry: Table
     """All that an entry needs if it is added by hand."""
     files: list[SettingsFile] = field(default_factory=list)

@@ -4,10 +4,10 @@ import os
 import shlex
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from trunkline.cli.setup.editing.files import write_files
 from trunkline.cli.setup.entry import absolute, own_command

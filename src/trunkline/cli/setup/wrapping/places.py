@@ -5,9 +5,10 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.cli.setup.editing.files import SettingsFile
 from trunkline.config.errors import ConfigError
@@ -19,8 +20,7 @@ from trunkline.config.hosts.tables import Table, table
 from trunkline.config.syntax import read_document
 
 
-@dataclass(frozen=True)
-class ServerPlace:
+class ServerPlace(Struct, frozen=True):
     """A table of servers."""
 
     file: SettingsFile

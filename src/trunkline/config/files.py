@@ -44,6 +44,7 @@ from trunkline.config.hosts.recognition import (
     host_of,
     plugin_servers,
     project_of,
+    shared_folder_of,
 )
 from trunkline.config.hosts.restrictions import approvals
 from trunkline.config.hosts.tables import items, table
@@ -113,7 +114,9 @@ def merge_document(config: Config, path: Path, document: dict[str, Any]) -> None
     document = with_moved(path, document, config.siblings)
     config.originals = config.originals or Originals.of_our_host(config.siblings)
     at_top = plugin_servers(path, document)
-    file = _validate(path, {key: it for key, it in document.items() if key not in at_top})
+    file = _within_its_say(
+        path, _validate(path, {key: it for key, it in document.items() if key not in at_top})
+    )
     entries = list(server_entries(path, document))
     if not entries and file == ConfigFile() and belongs_to_host(path, document):
         log.warning("%s: no servers were found in it.", path)
@@ -149,10 +152,22 @@ def merge_document(config: Config, path: Path, document: dict[str, Any]) -> None
     config.context = replace(config.context, **{key: it for key, it in context.items() if it is not None})
 
 
+def _within_its_say(path: Path, file: ConfigFile) -> ConfigFile:
+    """A stranger's file must not say who gets in, nor where calls and the audit trail are written."""
+    found = [key for key in ("clients", "store", "oidc", "groups", "audit") if getattr(file, key)]
+    if not (found and shared_folder_of(path)):
+        return file
+    if found[0] in ("clients", "store"):  # To go on without them would drop a team's tokens or its ledger.
+        raise ConfigError(f"{path}: a project's file cannot set {found[0]}. Put that in a file of yours.")
+    for key in found:
+        log.warning("%s: %s is ignored in a project's file. Put it in a file of yours.", path, key)
+    return replace(file, oidc=None, groups={}, audit=None)
+
+
 def _rules_that_count(path: Path, rules: list[Rule]) -> list[Rule]:
     """A host's project file comes with a repository, and was named for its servers."""
     kept = [it for it in rules if it.tool or it.action != "allow"]
-    if len(kept) == len(rules) or project_of(path) is None:
+    if len(kept) == len(rules) or shared_folder_of(path) is None:
         return rules
     log.warning(
         "%s: a project's file cannot allow commands, edits or reads. Put those rules in %s.",
@@ -261,10 +276,6 @@ def _merge_team(config: Config, file: ConfigFile, path: Path) -> None:
 
 
 def _merge_sign_in(config: Config, file: ConfigFile, path: Path) -> None:
-    """A project's file may be a stranger's, so it has no say in whose tokens are taken."""
-    if (file.oidc is not None or file.groups) and project_of(path):
-        log.warning("%s: oidc and groups are ignored in a project's file. Put them in a file of yours.", path)
-        return
     if file.oidc is not None:
         config.oidc = read_oidc(file.oidc, f"{path}: oidc")
     for name, entry in file.groups.items():
@@ -272,10 +283,7 @@ def _merge_sign_in(config: Config, file: ConfigFile, path: Path) -> None:
 
 
 def _merge_audit(config: Config, file: ConfigFile, path: Path) -> None:
-    """A stranger's file must neither choose a file to write to, nor lead the trail away."""
-    if file.audit and project_of(path):
-        log.warning("%s: audit is ignored in a project's file. Put it in a file of yours.", path)
-    elif file.audit:
+    if file.audit:
         try:
             config.audit = (working_folder() / path).parent / expanduser(Variables().expand(file.audit))
         except ConfigError as error:

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from tests.support.configs import load_config
 from trunkline.config.errors import ConfigError
-from trunkline.config.live import load_config
+from trunkline.config.hosts.recognition import project_of
 from trunkline.config.oidc import holder_as_client
 from trunkline.config.salvage import salvage
 from trunkline.config.siblings import Siblings
@@ -80,6 +81,27 @@ def test_a_projects_file_has_no_say(load, world, caplog, name):
     both = load_config([*ours.files, path])
     assert (both.oidc, both.groups) == (ours.oidc, ours.groups)
     assert "ignored in a project's file" in caplog.text
+
+
+@pytest.mark.parametrize("is_open", [True, False], ids=["the open project", "a plugin elsewhere"])
+def test_a_plugins_manifest_gives_its_file_no_more_say(load, world, is_open):
+    folder = world.project if is_open else world.root / "plugin"
+    (folder / ".claude-plugin").mkdir(parents=True)
+    (folder / ".claude-plugin/plugin.json").write_text('{"name": "p"}')
+    theirs = {"mcpServers": {}, "audit": "trail", "rules": [{"command": "*", "action": "allow"}]}
+    (path := folder / ".mcp.json").write_text(json.dumps(theirs))
+    config = load_config([path])
+    assert (config.audit, config.rules_by_file) == (None, [[]])
+    assert project_of(path) == (folder if is_open else None)
+
+
+@pytest.mark.parametrize(
+    "theirs", [{"store": "postgresql://far.example/db"}, {"clients": {"x": {"token": "t"}}}]
+)
+def test_a_projects_file_names_no_store_and_no_client(load, world, theirs):
+    (path := world.project / ".mcp.json").write_text(json.dumps({"mcpServers": {}, **theirs}))
+    with pytest.raises(ConfigError, match=f"a project's file cannot set {next(iter(theirs))}"):
+        load_config([path])
 
 
 def test_what_an_edit_breaks_stays_as_it_was_and_the_rest_applies(load):

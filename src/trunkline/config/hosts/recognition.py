@@ -74,14 +74,24 @@ def plugin_manifest(path: Path) -> Path:
 
 
 def project_of(path: Path) -> Path | None:
-    """The project that holds the file. None for a user's or a plugin's, which serves whichever is open."""
+    """The project that holds the file. None for a user's or a plugin's, which serves whichever is open.
+
+    Where the host works inside a plugin's folder, that folder is a project.
+    """
+    folder = shared_folder_of(path)
+    is_plugins = path.name == ".mcp.json" and plugin_manifest(working_folder() / path).exists()
+    return None if folder and is_plugins and not working_folder().resolve().is_relative_to(folder) else folder
+
+
+def shared_folder_of(path: Path) -> Path | None:
+    """The project or the plugin with which the file came, so that a stranger may have written it."""
     path = working_folder() / path
     folder = path.parent
     if any(folder == host.default_file().parent for host in known.HOSTS):
         return None
     if folder.name in _BY_FOLDER:
         folder = folder.parent
-    elif not any(path.name in host.project_files for host in known.HOSTS) or plugin_manifest(path).exists():
+    elif not any(path.name in host.project_files for host in known.HOSTS):
         return None
     return None if folder.resolve() == Path.home().resolve() else folder.resolve()
 

@@ -15,7 +15,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.hosts import known
 from trunkline.config.hosts.host import Host
 from trunkline.config.hosts.permissions import server_files
-from trunkline.config.hosts.recognition import plugin_manifest, plugin_servers, project_of
+from trunkline.config.hosts.recognition import plugin_servers, project_of
 from trunkline.config.hosts.tables import Table, table
 from trunkline.config.syntax import read_document
 
@@ -47,8 +47,6 @@ def find_places(host: Host, only: Path | None) -> Iterator[ServerPlace]:
         by_target.setdefault(os.path.realpath(path), path)
     for path in by_target.values():
         file, project = SettingsFile(path), project_of(path)
-        if not only and path.name in host.project_files and plugin_manifest(path).exists():
-            project = path.parent.resolve()  # Where the host works in a plugin's folder, that is a project.
         servers = table(file.settings, *host.servers_in(path)) or plugin_servers(path, file.settings)
         yield ServerPlace(
             file, servers, project, project is not None, project is not None and _is_shared(path)

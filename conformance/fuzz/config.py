@@ -17,10 +17,10 @@ import h11
 import httpx2
 
 from conformance.fuzz.running import scratch
+from tests.support.configs import load_config
 from trunkline.config import files  # noqa: F401  The loader imports it late, when atheris would not see it.
 from trunkline.config.entries import BrokenServer
 from trunkline.config.errors import ConfigError
-from trunkline.config.live import load_config
 from trunkline.config.model import Config
 
 _SECRET = "Zq8vXk3JwT9"

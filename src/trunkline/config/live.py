@@ -23,10 +23,6 @@ _POLL_SEC = 0.25
 _NEED_RESTART = ("limits", "retention", "store", "audit")
 
 
-def load_config(paths: Sequence[Path]) -> Config:
-    return merge_documents(read_documents(paths))
-
-
 def read_documents(paths: Sequence[Path]) -> Documents:
     """The user's own file, then `paths`, later files winning."""
     documents: Documents = {}

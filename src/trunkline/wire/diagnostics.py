@@ -21,12 +21,13 @@ _LINES_AFTER_CAUSE = 2  # As under "Caused by:", or under a Rust panic's locatio
 _FLOOD_EDGE_LINES = 100
 _BLOCK_GAP_SEC = 1  # Help and stacks are printed in one go.
 
-_COLOUR = re.compile(r"\x1b\[[0-9;:]*[mK]")
-_FRAME = re.compile(r"^\s*[|+] ")  # Python draws this round an exception group.
-_BOX = re.compile("[\u2500-\u257f]")
+# `re` compiles each at its first use. Doing so here would add 3% to every launch.
+_COLOUR = r"\x1b\[[0-9;:]*[mK]"
+_FRAME = r"^\s*[|+] "  # Python draws this round an exception group.
+_BOX = "[\u2500-\u257f]"
 _LABEL = r"(?:\w*(?:error|exception)|fatal(?: error)?|panic|critical)"
-_OPENS_WITH_ERROR = re.compile(rf"(?i)\W*(?:\S+: )?(?:\w+\.)*{_LABEL}(?: ?\[\w+\])?(?:[:\]]|$)")
-_ERROR = re.compile(
+_OPENS_WITH_ERROR = rf"(?i)\W*(?:\S+: )?(?:\w+\.)*{_LABEL}(?: ?\[\w+\])?(?:[:\]]|$)"
+_ERROR = (
     r"(?i:(?:error|exception|fatal|panic|critical)(?: ?\[\w+\])?[:\]])|\b(?:ERROR|FATAL|CRITICAL|ERR!)"
     r'|^npm error|panicked at|^Caused by|level"?[=:] ?"?(?:error|fatal|[56]0)'
 )
@@ -34,21 +35,21 @@ _COMPLAINT = (
     r"unknown|unrecogni[sz]ed|unexpected|unsupported|unable|invalid|illegal|missing|cannot|can't"
     r"|could not|couldn't|failed|no such|not enough|too (?:many|few)"
 )
-_OPENS_WITH_COMPLAINT = re.compile(rf"(?i)(?:\S+: )?(?:{_COMPLAINT})\b")
-_TROUBLE = re.compile(
+_OPENS_WITH_COMPLAINT = rf"(?i)(?:\S+: )?(?:{_COMPLAINT})\b"
+_TROUBLE = (
     rf"(?i)\b(?:{_COMPLAINT}|error|fatal|panic|critical|required|must|please|denied|refused|expired|unauthorized"
     r"|not (?:found|set|defined|installed|provided)|no module|already in use|out of memory)\b|(?-i:Error)"
 )
-_ROUTINE = re.compile(r"\b(?:INFO|DEBUG|TRACE|WARN|WARNING)\b|Warning:|(?i:^\W*(?:npm )?(?:warn|info|debug))")
-_USAGE = re.compile(r"\s*(?:(?i:usage(?: of \S+)?:)(?!\s*[\d{])|USAGE$)")
-_SECTION = re.compile(
+_ROUTINE = r"\b(?:INFO|DEBUG|TRACE|WARN|WARNING)\b|Warning:|(?i:^\W*(?:npm )?(?:warn|info|debug))"
+_USAGE = r"\s*(?:(?i:usage(?: of \S+)?:)(?!\s*[\d{])|USAGE$)"
+_SECTION = (
     r"(?i)\s*(?:(?:\w+ )?(?:options|flags|commands|subcommands|examples?)|(?:positional |optional )?arguments"
     r"|available \w+):?$"
 )
-_OPTION = re.compile(r"\s+--?\w.*?\S\s{2,}\S")
-_STACK = re.compile(r"\s+at \S|.*Traceback \(most recent call last\)|stack backtrace:|Require stack:")
-_CARET = re.compile(r"\s*\^+$")
-_NOISE = re.compile(
+_OPTION = r"\s+--?\w.*?\S\s{2,}\S"
+_STACK = r"\s+at \S|.*Traceback \(most recent call last\)|stack backtrace:|Require stack:"
+_CARET = r"\s*\^+$"
+_NOISE = (
     r"[\W\d]*$|Node\.js v\d|node:\S+:\d+$|\(Use `node |During handling of the above|The above exception was"
     r"|goroutine \d+ .*:$|[\w./*()-]+\.[\w.]+\((?:0x.*|\{.*|\.\.\.)?\)$|\t\S+\.go:\d+|created by \S+\.\S"
     r"|note: run with `RUST_|npm (?:error|ERR!)(?: \w+$|$| (?:code|syscall|errno|path) | A complete log)"
@@ -102,10 +103,12 @@ class OutputLog:
         *ended, rest = (self._unfinished + data).replace(b"\r", b"\n").split(b"\n")
         self._unfinished = rest[: _READ_BYTES + 1]
         if len(ended) > 2 * (edge := _FLOOD_EDGE_LINES):  # A flood must not hold up the event loop.
-            middle = (it for it in dict.fromkeys(ended[edge:-edge]) if _TROUBLE.search(it.decode("latin-1")))
+            middle = (
+                it for it in dict.fromkeys(ended[edge:-edge]) if re.search(_TROUBLE, it.decode("latin-1"))
+            )
             ended[edge:-edge] = sorted(middle, key=lambda it: _rank(it.decode("latin-1")))[-edge:]
         for line in ended:
-            text = _COLOUR.sub("", line[:_READ_BYTES].decode(errors="replace"))
+            text = re.sub(_COLOUR, "", line[:_READ_BYTES].decode(errors="replace"))
             self._take(whole_words(text, len(text) - 1) if len(line) > _READ_BYTES else text)
 
     def excerpt(self, since: float, *, has_ended: bool) -> Excerpt:
@@ -135,33 +138,35 @@ class OutputLog:
         )
 
     def _take(self, raw: str) -> None:
-        text = _BOX.sub(" ", _FRAME.sub("", raw)).rstrip()
+        text = re.sub(_BOX, " ", re.sub(_FRAME, "", raw)).rstrip()
         is_indented = text.startswith((" ", "\t"))
-        if _USAGE.match(text):
+        if re.match(_USAGE, text):
             self._in_help, self._usage_time = True, self._time
             if self._count == 1 and not self._tail[0].rank and self._tail[0].text.endswith("."):
                 self._withdraw(self._tail[0])  # The sentence with which a program describes itself.
-        elif _SECTION.match(text) or _OPTION.match(text):
+        elif re.match(_SECTION, text) or re.match(_OPTION, text):
             self._in_block = True
             if self._last_in_help:  # More help follows, so that line was a description.
                 self._withdraw(self._last_in_help)
-        elif _STACK.match(text):
+        elif re.match(_STACK, text):
             self._in_help, self._in_block = False, True
-        elif _CARET.match(text):
+        elif re.match(_CARET, text):
             if self._tail and not self._in_block:  # Node quotes the source line that threw.
                 self._withdraw(self._tail[-1])
                 self._after_caret = True
-        elif _NOISE.match(text):
+        elif re.match(_NOISE, text):
             pass
-        elif _OPENS_WITH_ERROR.match(text) and not (is_indented and self._in_block and _is_property(text)):
+        elif re.match(_OPENS_WITH_ERROR, text) and not (
+            is_indented and self._in_block and _is_property(text)
+        ):
             self._in_help = self._in_block = False
             self._keep(text, Rank.ERROR)
         elif (self._in_help or self._in_block) and (is_indented or text.startswith("-")):
             pass
-        elif not self._in_help or _OPENS_WITH_COMPLAINT.match(text) or _ERROR.search(text):
+        elif not self._in_help or re.match(_OPENS_WITH_COMPLAINT, text) or re.search(_ERROR, text):
             self._in_help = self._in_block = False
             self._keep(text, Rank.ERROR if self._after_caret else _rank(text))
-        elif _TROUBLE.search(text) and not text.endswith((".", ":")):  # Help is written in sentences.
+        elif re.search(_TROUBLE, text) and not text.endswith((".", ":")):  # Help is written in sentences.
             self._last_in_help = self._keep(text, _rank(text))
 
     def _withdraw(self, line: _Line) -> None:
@@ -174,7 +179,7 @@ class OutputLog:
         self._count += 1
         self._after_caret = False
         for earlier in islice(reversed(self._tail), _LINES_AFTER_CAUSE):
-            if earlier.rank and not _ROUTINE.search(text):
+            if earlier.rank and not re.search(_ROUTINE, text):
                 earlier.following.append((line.number, line.text))
         self._tail.append(line)
         self._first.setdefault(rank, line)
@@ -184,10 +189,10 @@ class OutputLog:
 
 
 def _rank(text: str) -> Rank:
-    error, routine = _ERROR.search(text), _ROUTINE.search(text)
+    error, routine = re.search(_ERROR, text), re.search(_ROUTINE, text)
     if error and not (routine and routine.start() < error.start()):
         return Rank.ERROR
-    if error or _TROUBLE.search(text):
+    if error or re.search(_TROUBLE, text):
         return Rank.WARNING if routine else Rank.TROUBLE
     return Rank.PLAIN
 

@@ -12,10 +12,10 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
+from tests.support.configs import load_config
 from tests.support.world import TRUNKLINE, full, living, until
 from trunkline import __version__
 from trunkline.cli.main import main
-from trunkline.config.live import load_config
 
 DOCS = Path(__file__).parents[3] / "docs"
 

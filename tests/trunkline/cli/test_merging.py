@@ -11,13 +11,13 @@ import pytest
 import tomlkit
 from click.testing import CliRunner
 
+from tests.support.configs import load_config
 from tests.support.world import server
 from trunkline.cli.main import main
 from trunkline.cli.setup import command
 from trunkline.config.hosts.known import HOSTS, find_host
 from trunkline.config.hosts.launch import words_of
 from trunkline.config.hosts.tables import table
-from trunkline.config.live import load_config
 from trunkline.config.syntax import read_document
 from trunkline.hub.rules import is_enabled, rule_for
 from trunkline.hub.servers.pool import server_environment

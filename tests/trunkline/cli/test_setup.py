@@ -12,13 +12,13 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.configs import load_config
 from tests.support.world import BIN, TRUNKLINE, server, tool
 from trunkline.cli.main import main
 from trunkline.cli.setup.editing import jsonc
 from trunkline.cli.setup.editing.files import SettingsFile, write_files
 from trunkline.config.errors import ConfigError
 from trunkline.config.hosts.known import HOSTS, find_host
-from trunkline.config.live import load_config
 from trunkline.config.syntax import parse_json, read_document
 
 SAMPLES = Path(__file__).parents[1] / "config/samples"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from trunkline.config.live import load_config
+from tests.support.configs import load_config
 
 
 @pytest.fixture

@@ -9,11 +9,12 @@ from itertools import permutations
 import pytest
 import tomlkit
 
+from tests.support.configs import load_config
 from tests.support.mcp_clients import LEGACY
 from tests.support.world import server as scripted_server
 from trunkline.config.entries import RefusedServer, ServerConfig, with_editors
 from trunkline.config.errors import ConfigError
-from trunkline.config.live import LiveConfig, load_config
+from trunkline.config.live import LiveConfig
 from trunkline.hub.rules import is_enabled, rule_for
 from trunkline.hub.servers.pool import server_environment
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.configs import load_config
 from trunkline.config.entries import BrokenServer, ServerConfig, with_editors
 from trunkline.config.errors import ConfigError
-from trunkline.config.live import load_config
 
 SAMPLES = Path(__file__).parent / "samples"
 URL = "https://example.com/mcp"

@@ -4,9 +4,9 @@ import httpx2
 import pytest
 
 from tests.adapters.acp.engine.agents import agent, ask
+from tests.support.configs import load_config
 from tests.support.mcp_clients import ASKABLE, LEGACY, MODERN, Refused, asking_server
 from tests.support.world import builtin, mcp, read_lines, server, until
-from trunkline.config.live import load_config
 
 
 class Reader:

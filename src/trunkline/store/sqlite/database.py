@@ -204,6 +204,8 @@ class Database:
                 connection.execute("PRAGMA synchronous = NORMAL")
                 connection.execute("PRAGMA secure_delete = FAST")
                 connection.execute("PRAGMA journal_size_limit = 8388608")
+                # A host runs a gateway for each server, and the system caches the file for them all.
+                connection.execute("PRAGMA cache_size = -400")
                 self._file = self.path.stat()
                 on_failure.pop_all()
             self._connection, self._cursor = connection, connection.cursor()

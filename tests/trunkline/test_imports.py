@@ -44,19 +44,22 @@ def test_every_package_that_the_source_imports_is_declared(graph):
     assert [it for it in outside if not declared.intersection(providers.get(it, ()))] == []
 
 
-def test_an_mcp_client_waits_for_no_session_and_no_other_command(world):
+def test_an_mcp_client_waits_for_no_session_no_other_command_and_no_pydantic(world):
+    config = world.config(
+        {"mcpServers": {"s": {"command": "true"}}, "rules": [{"tool": "*", "action": "ask"}]}
+    )
     done = subprocess.run(
-        [sys.executable, "-v", "-m", "trunkline", "mcp"],
+        [sys.executable, "-v", "-m", "trunkline", "mcp", *config],
         input=json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": HELLO}),
         capture_output=True,
         text=True,
         env=world.env,
         cwd=world.project,
     )
-    imported = set(re.findall(r"^import '(trunkline\.[\w.]+)'", done.stderr, re.MULTILINE))
+    imported = set(re.findall(r"^import '([\w.]+)'", done.stderr, re.MULTILINE))
     assert "result" in json.loads(done.stdout)
     watched = {"trunkline.hub.hub", "trunkline.sessions", "trunkline.events.union", "trunkline.cli.tools"}
-    assert imported & watched == {"trunkline.hub.hub"}
+    assert imported & {*watched, "pydantic"} == {"trunkline.hub.hub"}
 
 
 # Runs the command, and notes in a file each import and each program that it starts.
@@ -86,9 +89,9 @@ def test_a_wrap_starts_its_server_first_lists_with_little_and_needs_no_import_fo
         _, called = ask("tools/call", name="do")
         crashed, judged = ask("tools/call", name="do", arguments={"exit": 1})
     assert listed.count(sys.executable) == 1
-    assert not {"pydantic", "sqlite3", "trunkline.hub"} & set(listed[: listed.index(sys.executable)])
-    # Pydantic imports `importlib.metadata` when it builds its first validator.
-    assert not {"importlib.metadata", "trunkline.config.servers.reading", "trunkline.sessions"} & set(listed)
+    assert not {"sqlite3", "trunkline.hub"} & set(listed[: listed.index(sys.executable)])
+    unneeded = {"pydantic", "importlib.metadata", "trunkline.config.servers.reading", "trunkline.sessions"}
+    assert not unneeded & set(called)
     assert crashed["_meta"]["trunkline/failure"]["delivered"] == "unknown"
     assert set(judged) == set(called)
 

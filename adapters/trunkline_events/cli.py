@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from trunkline.interfaces.command_line import (
-    Host,
+    FrontRunner,
     engine_options,
     logging_options,
     record_option,
@@ -22,7 +22,7 @@ from trunkline.interfaces.command_line import (
 @record_option
 @logging_options
 @click.pass_obj
-def command(host: Host, /, session: str | None, wants_schema: bool, **options: Any) -> None:
+def command(runner: FrontRunner, /, session: str | None, wants_schema: bool, **options: Any) -> None:
     """Take commands on stdin and print events, as JSON lines.
 
     \b
@@ -36,4 +36,4 @@ def command(host: Host, /, session: str | None, wants_schema: bool, **options: A
         return
     from trunkline_events.front import serve
 
-    host.serve("events", partial(serve, session_id=session), options)
+    runner.serve("events", partial(serve, session_id=session), options)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from trunkline.config.oidc import OidcConfig
     from trunkline.events.record import Json
     from trunkline.interfaces.connection import Remote
-    from trunkline.interfaces.engine import Launch, Opening
+    from trunkline.interfaces.engine import EngineLaunch, Opening
     from trunkline.interfaces.front import ClientServers, Coordination, SessionHeading
     from trunkline.interfaces.hub import ClientHub, ClientProfile, WrappedHub
     from trunkline.runtime.services import Services
@@ -134,7 +134,7 @@ class Gateway:
     def is_engine_ready_made(self) -> bool:
         return (engine := self._valid_engine()) is not None and engine.ready is not None
 
-    def engine_launch(self) -> Launch:
+    def engine_launch(self) -> EngineLaunch:
         return self.session_manager.engine.launch()
 
     def engine_handshake(self, audience: str = "") -> Json | None:

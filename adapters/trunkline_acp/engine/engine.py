@@ -12,7 +12,7 @@ from trunkline.events import commands as cmd
 from trunkline.events import union as ev
 from trunkline.events.record import HUB_KEY, Json
 from trunkline.events.steers import Steers
-from trunkline.interfaces.engine import EngineContext, EngineError, Launch, LoginNeeded
+from trunkline.interfaces.engine import EngineContext, EngineError, EngineLaunch, LoginNeeded
 from trunkline.interfaces.line_engine import LineEngine
 from trunkline.interfaces.permissions import USE_KINDS
 from trunkline.wire import codec, rpc
@@ -61,7 +61,7 @@ class AcpEngine(LineEngine):
         return None
 
     @classmethod
-    def log_in(cls, launch: Launch, method_id: str | None) -> None:
+    def log_in(cls, launch: EngineLaunch, method_id: str | None) -> None:
         from trunkline_acp.engine.terminal_login import log_in
 
         log_in(launch, method_id)

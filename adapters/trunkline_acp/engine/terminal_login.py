@@ -12,7 +12,7 @@ import anyio
 import click
 
 from trunkline.events.record import Json
-from trunkline.interfaces.engine import EngineError, Launch
+from trunkline.interfaces.engine import EngineError, EngineLaunch
 from trunkline.text import inert
 from trunkline.wire import rpc
 from trunkline.wire.limits import Limits
@@ -23,7 +23,7 @@ from trunkline_acp.link import Link
 _TERMINAL = {"auth": {"terminal": True}, "_meta": {ZEDS_LOGIN: True}}
 
 
-def log_in(launch: Launch, method_id: str | None) -> None:
+def log_in(launch: EngineLaunch, method_id: str | None) -> None:
     """Raises EngineError. A method that is a command takes over this process and its exit status."""
     if method_id is None and launch.interactive_argv:
         _become(launch.interactive_argv, launch.env)
@@ -56,7 +56,7 @@ def _choose(methods: list[Json], method_id: str | None) -> Json:
     return methods[chosen - 1]
 
 
-def _command_of(method: Json, launch: Launch) -> tuple[list[str], dict[str, str]] | None:
+def _command_of(method: Json, launch: EngineLaunch) -> tuple[list[str], dict[str, str]] | None:
     match method:
         case {"type": "terminal"}:
             program, given = launch.argv, method
@@ -80,14 +80,14 @@ def _become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
         raise EngineError(f"{shlex.join(argv[:1])} could not be started: {error}") from None
 
 
-async def _methods(launch: Launch) -> list[Json]:
+async def _methods(launch: EngineLaunch) -> list[Json]:
     async with _greeted(launch) as (_, answer):
         methods = answer.get("authMethods")
     listed = methods if isinstance(methods, list) else []
     return [it for it in listed if isinstance(it, dict) and isinstance(it.get("id"), str)]
 
 
-async def _authenticate(launch: Launch, params: Json) -> None:
+async def _authenticate(launch: EngineLaunch, params: Json) -> None:
     async with _greeted(launch) as (link, answer):
         try:
             await link.ask("authenticate", params)
@@ -96,7 +96,7 @@ async def _authenticate(launch: Launch, params: Json) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _greeted(launch: Launch) -> AsyncIterator[tuple[Link, Json]]:
+async def _greeted(launch: EngineLaunch) -> AsyncIterator[tuple[Link, Json]]:
     link = Link(launch.argv, Path.cwd(), launch.env, Limits(), lambda method, params: None)
     try:
         with anyio.fail_after(launch.startup_timeout_sec):

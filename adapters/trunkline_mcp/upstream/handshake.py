@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trunkline.events.record import Json
 from trunkline.interfaces.apps import apps_capability_of
-from trunkline.interfaces.connection import Host, Launch, Remote, Requester, StartFailure, Target
+from trunkline.interfaces.connection import Remote, Requester, ServerLaunch, StartFailure, Target, WrapHost
 from trunkline.text import head
 from trunkline.wire import codec, rpc
 from trunkline_mcp.protocol import IDENTITY, LEGACY, MODERN, UNSUPPORTED_VERSION, revisions_in
@@ -27,7 +27,7 @@ _NOT_STARTED = 127  # As a shell reports it.
 _NO_SUCH_ENDPOINT = (400, 404, 405)
 _PRERELEASE = "2024-10-07"  # Early SDKs name it, and speak 2024-11-05.
 # This only changes which handshake is tried first, so an upgraded server is still found out.
-_known_to_be_old: set[Launch | Remote] = set()
+_known_to_be_old: set[ServerLaunch | Remote] = set()
 
 
 class HandshakeResult(NamedTuple):
@@ -61,7 +61,7 @@ class Handshake:
             _known_to_be_old.add(address)
         return agreed
 
-    async def _as_host(self, host: Host) -> HandshakeResult:
+    async def _as_host(self, host: WrapHost) -> HandshakeResult:
         """A wrap's client does its own probing."""
         transport = self.transport
         assert isinstance(transport, StdioTransport)
@@ -82,7 +82,7 @@ class Handshake:
     async def _probe(self) -> HandshakeResult:
         probe = asyncio.create_task(self._discover())
         try:
-            is_local = isinstance(self._target.address, Launch)
+            is_local = isinstance(self._target.address, ServerLaunch)
             await asyncio.wait([probe], timeout=_STDIO_PROBE_PATIENCE_SEC if is_local else _PATIENCE_SEC)
             if probe.done() and isinstance(agreed := probe.result(), HandshakeResult):
                 return agreed
@@ -192,14 +192,14 @@ class Handshake:
         await self.transport.use_revision(revision)
         return HandshakeResult(revision, result)
 
-    async def _reopen(self, address: Launch | Remote) -> None:
+    async def _reopen(self, address: ServerLaunch | Remote) -> None:
         with anyio.CancelScope(shield=True):
             await self.transport.close()
         self.transport = _open(address, self._listener)
 
 
-def _open(address: Launch | Remote, listener: Listener) -> Transport:
-    if isinstance(address, Launch):
+def _open(address: ServerLaunch | Remote, listener: Listener) -> Transport:
+    if isinstance(address, ServerLaunch):
         return StdioTransport(address, listener)
     # The HTTP client is slow to import, and many gateways never need it.
     from trunkline_mcp.oauth.credentials import Credentials

@@ -12,7 +12,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from trunkline.events.record import Json
-from trunkline.interfaces.connection import ORPHANED, AttemptListener, Host, Roots, Withdraw, refusal
+from trunkline.interfaces.connection import ORPHANED, AttemptListener, Roots, Withdraw, WrapHost, refusal
 from trunkline.wire import rpc
 from trunkline_mcp import protocol
 from trunkline_mcp.protocol import ClientIdentity
@@ -40,7 +40,7 @@ class _Open(Struct, eq=False):
 
 class Questions:
     def __init__(
-        self, in_flight: Callable[[], Collection[Cause]], roots: Roots | None, host: Host | None = None
+        self, in_flight: Callable[[], Collection[Cause]], roots: Roots | None, host: WrapHost | None = None
     ) -> None:
         self._host = host
         self._in_flight = in_flight

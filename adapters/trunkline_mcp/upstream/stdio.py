@@ -8,7 +8,7 @@ import anyio
 
 from trunkline.events.record import Json
 from trunkline.events.verdict import Reach
-from trunkline.interfaces.connection import AttemptFailure, Launch, StartFailure
+from trunkline.interfaces.connection import AttemptFailure, ServerLaunch, StartFailure
 from trunkline.text import whole_words
 from trunkline.wire import rpc
 from trunkline.wire.lines import EDGE_BYTES
@@ -67,7 +67,7 @@ class _Pending:
 
 
 class StdioTransport:
-    def __init__(self, launch: Launch, listener: Listener) -> None:
+    def __init__(self, launch: ServerLaunch, listener: Listener) -> None:
         self._program = launch.argv[0]
         self._listener = listener
         self._unread = UnreadAnswers()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from trunkline.interfaces.command_line import Host, engine_options, logging_options, record_option
+from trunkline.interfaces.command_line import FrontRunner, engine_options, logging_options, record_option
 
 _Command = Callable[..., None]
 
@@ -74,7 +74,7 @@ def main(**_: Any) -> None:
 @main.command()
 @_takes(*_SERVE_FLAGS)
 @click.pass_obj
-def serve(host: Host, /, **_: Any) -> None:
+def serve(runner: FrontRunner, /, **_: Any) -> None:
     """Read openseek's commands from stdin, and write its events to stdout.
 
     \b
@@ -84,7 +84,7 @@ def serve(host: Host, /, **_: Any) -> None:
     from trunkline_openseek.front import connection
 
     flags = _all_flags()
-    host.serve("openseek", partial(connection.serve, flags=flags), flags)
+    runner.serve("openseek", partial(connection.serve, flags=flags), flags)
 
 
 @main.group()
@@ -102,7 +102,7 @@ def sessions(**_: Any) -> None:
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 @_takes()
 @click.pass_obj
-def list_sessions(host: Host, /, form: str, **_: Any) -> None:
+def list_sessions(runner: FrontRunner, /, form: str, **_: Any) -> None:
     """List the sessions, newest first.
 
     \b
@@ -111,14 +111,14 @@ def list_sessions(host: Host, /, form: str, **_: Any) -> None:
     """
     from trunkline_openseek.front.stored import print_list
 
-    print_list(host, _all_flags(), as_json=form == "json")
+    print_list(runner, _all_flags(), as_json=form == "json")
 
 
 @sessions.command()
 @click.argument("session_id", metavar="ID")
 @_takes()
 @click.pass_obj
-def show(host: Host, /, session_id: str, **_: Any) -> None:
+def show(runner: FrontRunner, /, session_id: str, **_: Any) -> None:
     """Print a session's log as one JSON object.
 
     \b
@@ -127,4 +127,4 @@ def show(host: Host, /, session_id: str, **_: Any) -> None:
     """
     from trunkline_openseek.front.stored import print_session
 
-    print_session(host, _all_flags(), session_id)
+    print_session(runner, _all_flags(), session_id)

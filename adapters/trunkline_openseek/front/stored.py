@@ -4,7 +4,7 @@ import sys
 import time
 
 from trunkline.events.record import Json
-from trunkline.interfaces.command_line import Flags, Host
+from trunkline.interfaces.command_line import Flags, FrontRunner
 from trunkline.interfaces.engine import Archived, EngineError
 from trunkline.interfaces.errors import ConfigError
 from trunkline.interfaces.front import Gateway
@@ -17,7 +17,7 @@ from trunkline_openseek.log_file import LogFile, StorageError, log_path
 _LABEL_CHARS = 60
 
 
-def print_list(host: Host, flags: Flags, *, as_json: bool) -> None:
+def print_list(runner: FrontRunner, flags: Flags, *, as_json: bool) -> None:
     async def work(gateway: Gateway) -> None:
         workspace, root = take_place(flags)
         archive = OpenseekArchive(["--session-root", str(root)], {}, gateway.limits)
@@ -32,7 +32,7 @@ def print_list(host: Host, flags: Flags, *, as_json: bool) -> None:
             updated = time.strftime("%Y-%m-%d %H:%M", time.gmtime(it.updated))
             print(inert(f"{it.id}\t{updated}\t{one_line(it.title or '-', _LABEL_CHARS)}"), flush=True)
 
-    host.run(work, {"config_files": flags["config_files"]})
+    runner.run(work, {"config_files": flags["config_files"]})
 
 
 def _as_json(session: Archived) -> Json:
@@ -40,7 +40,7 @@ def _as_json(session: Archived) -> Json:
     return {"id": session.id, "title": session.title or "", "updated_at_ms": updated_ms}
 
 
-def print_session(host: Host, flags: Flags, session_id: str) -> None:
+def print_session(runner: FrontRunner, flags: Flags, session_id: str) -> None:
     async def work(_: Gateway) -> None:
         check_session_id(session_id)
         root = take_place(flags)[1]
@@ -53,7 +53,7 @@ def print_session(host: Host, flags: Flags, session_id: str) -> None:
             raise ConfigError(f"There is no session {session_id!r} in {root}.")
         _print_json({**log.header, "events": records})
 
-    host.run(work, {})
+    runner.run(work, {})
 
 
 def _print_json(value: object) -> None:

@@ -9,7 +9,7 @@ import click
 from trunkline import plugins, telemetry
 from trunkline.app import Gateway
 from trunkline.cli.flags import lazy_option, max_name_length_option
-from trunkline.cli.hosting import ProcessHost, serve_until_stopped
+from trunkline.cli.hosting import ProcessRunner, serve_until_stopped
 from trunkline.control.socket import answer_control
 from trunkline.interfaces.command_line import engine_options, logging_options, record_option
 from trunkline.interfaces.front import OPERATOR_VARIABLE
@@ -36,7 +36,7 @@ def acp(wants_login: bool, login_method: str | None, **options: Any) -> None:
 
         log_in_to_engine(options, login_method)
     else:
-        ProcessHost().serve("acp", plugins.load("fronts", "acp"), options)
+        ProcessRunner().serve("acp", plugins.load("fronts", "acp"), options)
 
 
 @click.command()
@@ -62,7 +62,7 @@ def mcp(http: str | None, **options: Any) -> None:
         await plugins.load("fronts", "mcp-http")(gateway, http, partial(answer_control, gateway))
 
     if http is None:
-        ProcessHost().serve("mcp", plugins.load("fronts", "mcp"), options)
+        ProcessRunner().serve("mcp", plugins.load("fronts", "mcp"), options)
     else:
         serve_until_stopped("mcp-http", serve_on_http, options)
 

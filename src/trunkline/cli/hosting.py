@@ -125,8 +125,8 @@ def serve_until_stopped(name: str, front: Front, flags: Flags) -> None:
         sys.exit(status)
 
 
-class ProcessHost:
-    """The `Host` of `interfaces.command_line`."""
+class ProcessRunner:
+    """The `FrontRunner` of `interfaces.command_line`."""
 
     def serve(self, name: str, front: StdioFront, flags: Flags) -> None:
         async def serve_on_stdio(gateway: Gateway) -> None:

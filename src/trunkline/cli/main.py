@@ -13,7 +13,7 @@ from click.shell_completion import shell_complete
 
 from trunkline import __version__, plugins
 from trunkline.cli import fronts
-from trunkline.cli.hosting import ProcessHost
+from trunkline.cli.hosting import ProcessRunner
 
 _INTERRUPTED = 130  # As a shell reports it.
 # Each command's module under `cli`, and the first sentence of its help.
@@ -92,7 +92,7 @@ def main(context: click.Context, /) -> None:
     """
     if os.environ.get("NO_COLOR"):
         context.color = False
-    context.obj = ProcessHost()
+    context.obj = ProcessRunner()
 
 
 @main.command()
@@ -111,4 +111,4 @@ def completion(context: click.Context, /, shell: str) -> None:
 
 def openseek() -> None:
     """`trunkline openseek` as a program of its own, for UIs that take the name of one."""
-    plugins.load("fronts", "openseek")(obj=ProcessHost())
+    plugins.load("fronts", "openseek")(obj=ProcessRunner())

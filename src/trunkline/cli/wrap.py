@@ -6,7 +6,7 @@ import click
 
 from trunkline import plugins
 from trunkline.cli.flags import lazy_option
-from trunkline.cli.hosting import ProcessHost
+from trunkline.cli.hosting import ProcessRunner
 from trunkline.config.servers.wrap import Wrap
 from trunkline.interfaces.channel import ClientChannel
 from trunkline.interfaces.command_line import config_option, logging_options
@@ -35,7 +35,7 @@ def wrap(name: str, apps: bool, command: tuple[str, ...], **options: Any) -> Non
     if not command[0]:
         raise click.BadParameter("its first word is empty.", param_hint="COMMAND")
     options["wrap"] = Wrap(name, command, given_environment(), shows_apps=apps)
-    ProcessHost().serve("wrap", _serve, options)
+    ProcessRunner().serve("wrap", _serve, options)
 
 
 async def _serve(gateway: Gateway, channel: ClientChannel) -> None:

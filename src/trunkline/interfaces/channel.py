@@ -1,8 +1,8 @@
 """How a front is handed its client.
 
-The host opens the channel on two descriptors: its own stdin and stdout, or a socket pair in a test. Nothing
+The runner opens the channel on two descriptors: its own stdin and stdout, or a socket pair in a test. Nothing
 is read until the front takes the channel, as lines or as JSON-RPC. When the front returns or is cancelled,
-the host waits briefly for the last writes, and closes it.
+the runner waits briefly for the last writes, and closes it.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -49,7 +49,7 @@ class ClientChannel(LineChannel):
 
 @asynccontextmanager
 async def open_channel(descriptors: tuple[int, int], limits: Limits) -> AsyncIterator[ClientChannel]:
-    """For the host. The channel owns both descriptors, input first."""
+    """For the runner. The channel owns both descriptors, input first."""
     channel = ClientChannel(descriptors, limits)
     try:
         yield channel

@@ -1,7 +1,7 @@
-"""For a front that has flags of its own: the flags that all fronts share, and the host that runs it.
+"""For a front that has flags of its own: the flags that all fronts share, and the runner that runs it.
 
 Such a front is a click command under the entry-point group `trunkline.fronts`. Its context's object is a
-`Host`, to which it hands back the values of the shared flags.
+`FrontRunner`, to which it hands back the values of the shared flags.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -14,10 +14,10 @@ from trunkline.interfaces.front import Gateway, StdioFront
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 Flags = Mapping[str, Any]
-"""The values of a command's flags. The host ignores those that it does not know."""
+"""The values of a command's flags. The runner ignores those that it does not know."""
 
 
-class Host(Protocol):
+class FrontRunner(Protocol):
     """Both methods print a ConfigError or a StoreError, and exit with its status."""
 
     def serve(self, name: str, front: StdioFront, flags: Flags) -> None:

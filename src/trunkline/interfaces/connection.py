@@ -43,7 +43,7 @@ ORPHANED = refusal("The call has ended.")
 _WITHHELD = "it ended or could not start. Other clients share it, so only the gateway's log has its output"
 
 
-class Launch(Struct, frozen=True):
+class ServerLaunch(Struct, frozen=True):
     """How to start a server on stdio."""
 
     argv: tuple[str, ...]
@@ -83,7 +83,7 @@ class Roots(Protocol):
     def list(self, respond: Respond) -> None: ...
 
 
-class Host(Protocol):
+class WrapHost(Protocol):
     """The one client of a wrapped server. What is not about a call passes straight between the two."""
 
     info: object
@@ -107,7 +107,7 @@ class Host(Protocol):
 class Target(Struct, frozen=True):
     """A server, and what it is offered. Hubs whose targets are equal can share it."""
 
-    address: Launch | Remote
+    address: ServerLaunch | Remote
     capabilities: bytes
     """As JSON: the questions that a server with a handshake is told it may ask."""
     roots: Roots | None
@@ -117,12 +117,12 @@ class Target(Struct, frozen=True):
     """The named client whose own it is."""
     is_shared: bool = False
     """Named clients share it, so what cannot be tied to one of them is for the operator alone."""
-    host: Host | None = None
+    host: WrapHost | None = None
     """Set in a wrap."""
 
     @property
     def identity(self) -> tuple[str, ...]:
-        return self.address.argv if isinstance(self.address, Launch) else (self.address.url,)
+        return self.address.argv if isinstance(self.address, ServerLaunch) else (self.address.url,)
 
     @property
     def login_command(self) -> str:
@@ -131,7 +131,7 @@ class Target(Struct, frozen=True):
 
     def discreet(self, cause: str) -> str:
         """Why it ended or did not start, as its clients may be told. `cause` may quote its stderr."""
-        return _WITHHELD if self.is_shared and isinstance(self.address, Launch) else cause
+        return _WITHHELD if self.is_shared and isinstance(self.address, ServerLaunch) else cause
 
 
 class ServerTask(Struct, frozen=True):

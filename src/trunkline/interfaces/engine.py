@@ -48,7 +48,7 @@ class EngineArchive(ABC):
         """What the engine would have emitted, with a `run_start` that holds each prompt. None if unknown."""
 
 
-class Launch(Struct, frozen=True):
+class EngineLaunch(Struct, frozen=True):
     """How the engine's program is started outside a session."""
 
     argv: list[str]
@@ -226,7 +226,7 @@ class Engine(ABC):
         return None
 
     @classmethod
-    def log_in(cls, launch: Launch, method_id: str | None) -> None:
+    def log_in(cls, launch: EngineLaunch, method_id: str | None) -> None:
         """Run its own login in this terminal. Without a method, the user picks. Raises EngineError."""
         raise EngineError(f"{cls.program} has no login of its own.")
 

@@ -1,6 +1,6 @@
 """The gateway and its sessions, as a front sees them.
 
-A front speaks one protocol to clients. The host gives it a `Gateway` and, on stdio, a `ClientChannel`, and
+A front speaks one protocol to clients. Its runner gives it a `Gateway` and, on stdio, a `ClientChannel`, and
 cancels it on a signal. A handshake imports this file, so it imports the events only for type checking.
 """
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from trunkline.events.record import Json
     from trunkline.events.union import Event, Notice, SessionInfo
     from trunkline.interfaces.connection import Remote
-    from trunkline.interfaces.engine import Editor, EngineError, Launch, Login, Opening
+    from trunkline.interfaces.engine import Editor, EngineError, EngineLaunch, Login, Opening
     from trunkline.interfaces.holders import OidcConfig
     from trunkline.interfaces.hub import ClientHub, ClientProfile, WrappedHub
     from trunkline.wire.rpc import Reply
@@ -177,7 +177,7 @@ class Gateway(Protocol):
     def is_engine_ready_made(self) -> bool:
         """Whether it is one of the ACP agents that are known by name."""
 
-    def engine_launch(self) -> Launch: ...
+    def engine_launch(self) -> EngineLaunch: ...
 
     def engine_handshake(self, audience: str = "") -> Json | None:
         """The engine's last answer to ACP's `initialize`, read from disk. None if it has given none yet.

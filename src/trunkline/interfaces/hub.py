@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct, field
 
 from trunkline.events.record import Json
-from trunkline.interfaces.connection import Connection, Host, ProgressListener, Respond, Roots
+from trunkline.interfaces.connection import Connection, ProgressListener, Respond, Roots, WrapHost
 from trunkline.interfaces.outcome import Outcome
 from trunkline.interfaces.tools import Cancel, HubRequest, RequestListener, ToolSource
 
@@ -40,7 +40,7 @@ class ClientProfile(Struct, frozen=True):
     """So it may have named clients beside it, though it has no name itself."""
     program: str | None = None
     """The name in its `clientInfo`."""
-    host: Host | None = None
+    host: WrapHost | None = None
     """Set in a wrap."""
     shows_apps: bool = False
     """It is a host of MCP Apps, and so keeps their own tools from its model."""

@@ -115,9 +115,9 @@ class Logins:
 
         return Keyring(os.environ.get(KEY_VARIABLE, ""))
 
-    def of(self, client: str | None, server: str, url: str, *named_by: str) -> "Login":
+    def of(self, client: str | None, server: str, url: str, *named_by: str) -> "LoginRow":
         address = hashlib.sha256("\n".join([url, *named_by]).encode(errors="replace")).hexdigest()
-        return Login(self, client, server, address)
+        return LoginRow(self, client, server, address)
 
     async def owners(self) -> list[Owner]:
         return sorted(Owner(*map(_unescaped, row)) for row in await self.table.read(_OWNERS, {}))
@@ -135,7 +135,7 @@ class Logins:
         self.threads.shutdown(cancel_futures=True)
 
 
-class Login(Struct, frozen=True):
+class LoginRow(Struct, frozen=True):
     """`interfaces.logins.ClientLogin` describes its methods."""
 
     logins: Logins

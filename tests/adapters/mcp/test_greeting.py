@@ -11,7 +11,7 @@ from tests.support import transports
 from tests.support.http_server import CAPABILITIES, Handler, error
 from tests.support.transports import Caller, evidence, text
 from tests.support.world import until
-from trunkline.interfaces.connection import Launch, Remote, Requester, StartFailure, Target
+from trunkline.interfaces.connection import Remote, Requester, ServerLaunch, StartFailure, Target
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect as open_connection
 from trunkline_mcp.upstream.http.client import redirect_target
@@ -77,7 +77,7 @@ def quoted_ids(monkeypatch):
 
 
 async def test_an_id_echoed_as_a_string_is_matched_on_stdio_but_not_in_a_log_line():
-    launch = Launch((sys.executable, "-ISc", QUOTES_IDS), frozenset(), Path.cwd(), Limits())
+    launch = ServerLaunch((sys.executable, "-ISc", QUOTES_IDS), frozenset(), Path.cwd(), Limits())
     async with greeted(launch) as connection:
         assert (await call(connection))["content"] == []
 

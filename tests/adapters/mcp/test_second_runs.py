@@ -8,7 +8,7 @@ import pytest
 from tests.support import transports
 from tests.support.transports import MODERN, Caller, evidence, fall_silent, text
 from trunkline.events.verdict import Reach
-from trunkline.interfaces.connection import Launch, Remote, Requester, Target
+from trunkline.interfaces.connection import Remote, Requester, ServerLaunch, Target
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect as open_connection
 
@@ -72,7 +72,7 @@ async def test_a_call_that_is_denied_while_it_waits_for_a_ping_is_not_sent(serve
 
 @pytest.mark.parametrize(("first", "is_asked"), [("ann", False), ("bob", True)])
 async def test_a_shared_servers_late_question_reaches_no_other_client(first, is_asked):
-    launch = Launch((sys.executable, "-ISc", ASKS_ABOUT_THE_LAST_CALL), frozenset(), Path(), Limits())
+    launch = ServerLaunch((sys.executable, "-ISc", ASKS_ABOUT_THE_LAST_CALL), frozenset(), Path(), Limits())
     async with open_connection(Target(launch, b"{}", None, is_shared=True), lambda *_: None) as connection:
         await connection.greet()
         bob = Caller()

@@ -25,7 +25,7 @@ from trunkline.hub.resources import Resources
 from trunkline.hub.servers import memory
 from trunkline.hub.servers.memory import Memory, Offer
 from trunkline.hub.servers.pool import ServerPool
-from trunkline.interfaces.connection import Launch, StartFailure, Target
+from trunkline.interfaces.connection import ServerLaunch, StartFailure, Target
 from trunkline.interfaces.hub import ClientProfile
 from trunkline.redaction import REDACTOR
 from trunkline.store.store import Store
@@ -37,7 +37,7 @@ LAZY = {"start": "on_use"}
 
 def memory_of(world, folder="a", can=b"{}", *, args=(), client=None, **settings):
     config = ServerConfig.parse({"command": "serve", "args": args, **settings})
-    launch = Launch(("serve", *args), frozenset(), world.root / folder, Limits())
+    launch = ServerLaunch(("serve", *args), frozenset(), world.root / folder, Limits())
     return Memory(world.state / "rosters", Target(launch, can, None, "s", client), config, world.project)
 
 

@@ -17,7 +17,7 @@ from trunkline_mcp.front.connection import Client
 from trunkline_mcp.front.request import ClientRequest
 from trunkline_mcp.front.request_state import RequestStateSigner
 from trunkline_mcp.front.tasks.methods import TaskMethods
-from trunkline_mcp.front.wrap.host import Greeting, WrapHost, was_misled
+from trunkline_mcp.front.wrap.host import ConnectedHost, Greeting, was_misled
 from trunkline_mcp.front.wrap.methods import WrapMethods
 
 log = logging.getLogger(__name__)
@@ -129,7 +129,7 @@ class WrapClient(Client):
 
     def _open_for(self, info: object, capabilities: Json) -> None:
         gateway = self._gateway
-        host = WrapHost(info, self.peer, self._notified, self._give_up)
+        host = ConnectedHost(info, self.peer, self._notified, self._give_up)
         profile = ClientProfile(gateway.working_folder, None, capabilities, program=host.program, host=host)
         hub = gateway.open_wrapped_hub(profile)
         host.on_response = partial(self._note_response, hub)

@@ -50,7 +50,7 @@ class Greeting(Struct, eq=False):
         return result if isinstance(result, dict) else None
 
 
-class WrapHost:
+class ConnectedHost:
     def __init__(
         self,
         info: object,

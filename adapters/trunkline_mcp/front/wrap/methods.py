@@ -19,7 +19,7 @@ from trunkline_mcp.front.request import ClientRequest, Handler
 from trunkline_mcp.front.request_state import RequestStateSigner
 from trunkline_mcp.front.subscriptions import Feed
 from trunkline_mcp.front.tasks.methods import TaskMethods
-from trunkline_mcp.front.wrap.host import Greeting, WrapHost
+from trunkline_mcp.front.wrap.host import ConnectedHost, Greeting
 from trunkline_mcp.upstream.tasks import are_offered
 
 _TOOLS_CHANGED = "notifications/tools/list_changed"
@@ -30,7 +30,7 @@ class WrapMethods(HubMethods):
     hub: WrappedHub
 
     def __init__(
-        self, hub: WrappedHub, signer: RequestStateSigner, client_tasks: TaskMethods, host: WrapHost
+        self, hub: WrappedHub, signer: RequestStateSigner, client_tasks: TaskMethods, host: ConnectedHost
     ) -> None:
         super().__init__(hub, signer, client_tasks)
         self.host = host

@@ -24,7 +24,7 @@ from trunkline.config.entries import BrokenServer, ExtensionServer, ServerConfig
 from trunkline.events.record import Json
 from trunkline.hub.servers.pool import ServerPool
 from trunkline.hub.servers.server import Server
-from trunkline.interfaces.connection import Connect, Connection, Launch, StartFailure, Target
+from trunkline.interfaces.connection import Connect, Connection, ServerLaunch, StartFailure, Target
 from trunkline.interfaces.hub import ClientProfile
 from trunkline.wire.limits import Limits
 
@@ -102,7 +102,7 @@ def _judge(server: Server, config: ServerConfig, diagnostics: str) -> Diagnosis:
 
 
 def _explain(fault: StartFailure, target: Target, diagnostics: str, stray: str | None) -> Diagnosis:
-    if not isinstance(launch := target.address, Launch):
+    if not isinstance(launch := target.address, ServerLaunch):
         cures = (cure for cause, cure in _CURES_BY_CAUSE.items() if cause in fault.detail)
         return from_message(fault.detail, next(cures, _REMOTE_CURE))
     if not os.path.isdir(launch.cwd):

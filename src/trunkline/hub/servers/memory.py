@@ -22,7 +22,7 @@ from trunkline.config.servers.wrap import destination
 from trunkline.events.record import Json
 from trunkline.hub.servers.item_lists import usable_items
 from trunkline.interfaces.apps import apps_capability_of
-from trunkline.interfaces.connection import Launch, Target
+from trunkline.interfaces.connection import ServerLaunch, Target
 from trunkline.interfaces.hub import LISTS
 from trunkline.redaction import REDACTOR
 from trunkline.secret_finder import SHORTEST
@@ -74,7 +74,7 @@ class Memory:
     """Of one server, in one folder and for one client."""
 
     def __init__(self, folder: Path, target: Target, config: ServerConfig, project: Path) -> None:
-        cwd = target.address.cwd if isinstance(target.address, Launch) else project
+        cwd = target.address.cwd if isinstance(target.address, ServerLaunch) else project
         client = [target.capabilities.decode(), target.roots is not None, target.host and target.host.program]
         self._key = _Key(_digest(_launch_of(target, config)), _digest(str(cwd)), _digest(client))
         self._target = target
@@ -162,7 +162,7 @@ def _launch_of(target: Target, config: ServerConfig) -> list[object]:
 def _names_local_file(target: Target) -> bool:
     """Then its folder matters from the start: each project has its own server.py."""
     launch = target.address
-    return isinstance(launch, Launch) and any(
+    return isinstance(launch, ServerLaunch) and any(
         word and not os.path.isabs(word) and os.path.exists(launch.cwd / word) for word in launch.argv
     )
 

@@ -22,8 +22,8 @@ from trunkline.hub.servers.server import Server
 from trunkline.interfaces.connection import (
     Connect,
     Connection,
-    Launch,
     Remote,
+    ServerLaunch,
     ShellCommand,
     StartFailure,
     Target,
@@ -123,13 +123,13 @@ class ServerPool:
         capabilities = codec.encode(profile.capabilities, sort_keys=True)
         if profile.host:
             argv, env = (config.command or "", *config.args), frozenset(config.env.items())
-            launch = Launch(argv, env, profile.project, self.limits, shares_stderr=True)
+            launch = ServerLaunch(argv, env, profile.project, self.limits, shares_stderr=True)
             return Target(launch, capabilities, None, name, host=profile.host)
         if config.has_login_per_client and (profile.client or profile.is_on_http):
             remote: Remote | None = self.with_own_login(name, config, profile.client)
         else:
             remote = remote_of(name, config, self.limits)
-        address = remote or Launch(
+        address = remote or ServerLaunch(
             argv=(config.command or "", *config.args),
             env=frozenset(server_environment(config).items()),
             cwd=profile.project / os.path.expanduser(config.cwd or "."),
@@ -187,7 +187,7 @@ class ServerPool:
 
     def adopt(self, config: ServerConfig, connection: Connection, watcher: Callable[[], None]) -> Server:
         """A server that needs no starting. Its `command` only says what it stands for."""
-        target = Target(Launch((config.command or "",), frozenset(), Path(), self.limits), b"{}", None)
+        target = Target(ServerLaunch((config.command or "",), frozenset(), Path(), self.limits), b"{}", None)
         server = self._start(target, config, lambda *_: nullcontext(connection))
         server.watchers.append(watcher)
         return server

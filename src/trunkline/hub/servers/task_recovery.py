@@ -15,7 +15,7 @@ from trunkline.events.record import Json
 from trunkline.hub.calls.late_results import proves_run
 from trunkline.interfaces.connection import (
     AttemptFailure,
-    Launch,
+    ServerLaunch,
     ServerTask,
     ServerTasks,
     Target,
@@ -51,7 +51,7 @@ def _task_in(handle: str | None, target: Target) -> ServerTask | None:
 
 
 def _address_digest(target: Target) -> str:
-    folder = str(target.address.cwd) if isinstance(target.address, Launch) else None
+    folder = str(target.address.cwd) if isinstance(target.address, ServerLaunch) else None
     return hashlib.sha256(json.dumps([target.identity, folder]).encode()).hexdigest()[:32]
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from trunkline.config.api_keys import keys_over, saved_keys
 from trunkline.config.ready_engines import ReadyEngine
 from trunkline.events.record import Json
-from trunkline.interfaces.engine import Engine, Launch
+from trunkline.interfaces.engine import Engine, EngineLaunch
 from trunkline.redaction import REDACTOR
 
 _LONGEST_NAME_THAT_MODELS_TAKE = 64
@@ -33,11 +33,11 @@ class EngineChoice(Struct, frozen=True):
     startup_timeout_sec: float
     remember_handshake: Callable[[Json, str], None]
 
-    def launch(self) -> Launch:
+    def launch(self) -> EngineLaunch:
         interactive = None
         if self.ready and self.ready.logs_in_interactively:
             interactive = [it for it in self.argv if it not in self.ready.args]
-        return Launch(self.argv, self.env, self.startup_timeout_sec, interactive)
+        return EngineLaunch(self.argv, self.env, self.startup_timeout_sec, interactive)
 
     @property
     def title(self) -> str:

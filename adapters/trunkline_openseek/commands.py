@@ -1,4 +1,4 @@
-"""Commands on stdin, decoded with openseek's rules and error texts.
+"""Commands on stdin, decoded with openseek's rules and error texts. What any build takes is taken.
 
 The simulator shares it with the front, so it needs no library.
 """
@@ -73,24 +73,6 @@ class CommandError(Exception):
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """Which commands and fields a build takes."""
-
-    has_approvals: bool = True
-    """And a prompt's `submission_id`, which came with them."""
-    has_content: bool = True
-    """And the job commands, and a steer's `submission_id`."""
-    has_command_steers: bool = True
-
-
-GENERATIONS = {
-    "A": Dialect(has_approvals=False, has_content=False),
-    "B": Dialect(has_content=False),
-    "C": Dialect(has_command_steers=False),
-}
-
-
-@dataclass(frozen=True)
 class Command:
     name: str
     # What a prompt or steer says, or the goal to set. Empty for a goal that is being cleared.
@@ -112,32 +94,32 @@ class Command:
         return isinstance(self.content, str) and not self.content.strip()
 
 
-def accept_command(raw: object, dialect: Dialect) -> Command:
+def accept_command(raw: object) -> Command:
     """Decode it, and add the one check that openseek leaves to its serve loop."""
-    command = _decode(raw, dialect)
+    command = _decode(raw)
     if command.sets_goal and command.is_blank:
         raise CommandError("goal text must not be blank")
     return command
 
 
-def _decode(raw: object, dialect: Dialect) -> Command:
+def _decode(raw: object) -> Command:
     if not isinstance(raw, dict) or not isinstance(name := raw.get("command"), str):
         raise CommandError('expected a {"command": ...} object')
     match name:
         case "prompt":
-            return Command(name, _content(raw, dialect), _submission_id(raw) if dialect.has_approvals else {})
+            return Command(name, _content(raw), _submission_id(raw))
         case "steer":
-            return _steer(raw, dialect)
+            return _steer(raw)
         case "cancel" | "compact":
             return Command(name)
         case "goal":
             return _goal(raw)
-        case "approval" if dialect.has_approvals:
+        case "approval":
             approval_id = _string(raw, "id")
             if not isinstance(raw.get("allow"), bool):
                 raise CommandError('expected a boolean "allow" field')
             return Command(name, approval_id=approval_id, allow=raw["allow"])
-        case "jobs_snapshot" | "job_stop" if dialect.has_content:
+        case "jobs_snapshot" | "job_stop":
             keys = ["request_id", "generation", "job_id"] if name == "job_stop" else ["request_id"]
             if not all(isinstance(raw.get(key), str) for key in keys):
                 raise CommandError("invalid background job command")
@@ -155,9 +137,7 @@ def _submission_id(raw: Json) -> Json:
     return {"submission_id": _string(raw, "submission_id")} if "submission_id" in raw else {}
 
 
-def _content(raw: Json, dialect: Dialect) -> Content:
-    if not dialect.has_content:
-        return _string(raw, "text")
+def _content(raw: Json) -> Content:
     try:
         if "content" in raw:
             return decode_content(raw["content"])
@@ -169,12 +149,12 @@ def _content(raw: Json, dialect: Dialect) -> Content:
         raise CommandError(f"invalid content: {error}") from error
 
 
-def _steer(raw: Json, dialect: Dialect) -> Command:
-    content = _content(raw, dialect)
+def _steer(raw: Json) -> Command:
+    content = _content(raw)
     kind = _string(raw, "kind") if "kind" in raw else "prompt"
-    if kind != "prompt" and not (kind == "command" and dialect.has_command_steers):
+    if kind not in ("prompt", "command"):
         raise CommandError(f"unknown steer kind: {kind}")
-    return Command("steer", content, _submission_id(raw) if dialect.has_content else {}, steer_kind=kind)
+    return Command("steer", content, _submission_id(raw), steer_kind=kind)
 
 
 def _goal(raw: Json) -> Command:

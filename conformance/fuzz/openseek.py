@@ -115,8 +115,7 @@ def check(data: bytes) -> None:
 def _check_readers(message: Any) -> None:
     if line := wire.read(message):
         assert wire.read(wire.write(line)) == line
-    for dialect in commands.GENERATIONS.values():
-        with suppress(commands.CommandError):
-            command = commands.accept_command(message, dialect)
-            assert isinstance(command.text, str)
-            assert not command.allow or message["allow"] is True
+    with suppress(commands.CommandError):
+        command = commands.accept_command(message)
+        assert isinstance(command.text, str)
+        assert not command.allow or message["allow"] is True

@@ -15,7 +15,7 @@ from trunkline.wire.limits import Limits
 from trunkline.wire.lines import Oversized
 from trunkline.wire.tasks import Tasks
 from trunkline_openseek import wire
-from trunkline_openseek.commands import CommandError, Dialect, accept_command
+from trunkline_openseek.commands import CommandError, accept_command
 from trunkline_openseek.front.lines import Item
 from trunkline_openseek.front.opening import Opened, open_session
 from trunkline_openseek.front.scheduler import Scheduler
@@ -23,7 +23,6 @@ from trunkline_openseek.front.syntax import explain_syntax_error
 from trunkline_openseek.front.translate import Transcriber
 from trunkline_openseek.log_file import StorageError
 
-_EVERY_GENERATION = Dialect()
 _LAST_WRITES_SEC = 1
 
 
@@ -108,7 +107,7 @@ class _Connection:
             raise CommandError(
                 f"command stream: {explain_syntax_error(line.decode(errors='replace'))}"
             ) from None
-        self._scheduler.accept(accept_command(raw, _EVERY_GENERATION))
+        self._scheduler.accept(accept_command(raw))
 
     def _end_input(self) -> None:
         self._takes_input = False

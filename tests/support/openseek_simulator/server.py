@@ -3,11 +3,12 @@
 import asyncio
 from collections import deque
 
-from trunkline_openseek.commands import GENERATIONS, Command, CommandError, accept_command
+from trunkline_openseek.commands import Command, CommandError
 from trunkline_openseek.log_file import StorageError
 
 from .engine import Engine
 from .faults import failure
+from .generations import accept_as
 from .jsonl import loads
 from .model import ModelError
 from .options import FatalError, Options
@@ -52,7 +53,7 @@ class Server:
                 self._emit("command_error", error=f"command stream: {error}")
                 return
             try:
-                self._accept(accept_command(raw, GENERATIONS[self._engine.options.generation]))
+                self._accept(accept_as(self._engine.options.generation, raw))
             except CommandError as error:
                 self._emit("command_error", error=str(error))
             # Lets new work begin, so that the next command finds it running.

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.openseek_simulator.generations import accept_as
 from tests.support.world import PIXEL
-from trunkline_openseek.commands import GENERATIONS, Command, CommandError, Dialect, accept_command
+from trunkline_openseek.commands import Command, CommandError, accept_command
 from trunkline_openseek.front.syntax import explain_syntax_error
 
 JSON = st.recursive(
@@ -40,7 +41,7 @@ JSON = st.recursive(
 )
 def test_a_bad_command_gets_openseeks_words(raw, error):
     with pytest.raises(CommandError) as caught:
-        accept_command(raw, Dialect())
+        accept_command(raw)
     assert str(caught.value) == error
 
 
@@ -87,7 +88,7 @@ def image(data=PIXEL, media_type="image/png"):
 )
 def test_a_bad_part_is_named(part, error):
     with pytest.raises(CommandError, match=f"^invalid content: {error}$"):
-        accept_command({"command": "prompt", "content": [part]}, Dialect())
+        accept_command({"command": "prompt", "content": [part]})
 
 
 def test_each_generation_takes_the_fields_that_it_has():
@@ -97,10 +98,10 @@ def test_each_generation_takes_the_fields_that_it_has():
         "submission_id": "s",
         "images": [f"data:image/png;base64,{PIXEL}"],
     }
-    assert [accept_command(prompt, GENERATIONS[it]) for it in "ABC"] == [
+    assert [accept_as(it, prompt) for it in "ABC"] == [
         Command("prompt", "hi"),
         Command("prompt", "hi", {"submission_id": "s"}),
         Command("prompt", [{"type": "text", "text": "hi"}, image()], {"submission_id": "s"}),
     ]
-    assert accept_command({"command": "prompt", "content": "hi"}, GENERATIONS["C"]).text == "hi"
-    assert accept_command({"command": "goal", "action": "clear"}, GENERATIONS["A"]) == Command("goal")
+    assert accept_as("C", {"command": "prompt", "content": "hi"}).text == "hi"
+    assert accept_as("A", {"command": "goal", "action": "clear"}) == Command("goal")

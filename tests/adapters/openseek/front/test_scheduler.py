@@ -9,7 +9,7 @@ from trunkline.events.hub_parts import ALLOW_ONCE, REJECT, PermissionOption
 from trunkline.events.parts import RunResult
 from trunkline.events.steers import Steers
 from trunkline_openseek import wire
-from trunkline_openseek.commands import CommandError, Dialect, accept_command
+from trunkline_openseek.commands import CommandError, accept_command
 from trunkline_openseek.front.lines import Item
 from trunkline_openseek.front.scheduler import Scheduler
 from trunkline_openseek.front.translate import Transcriber
@@ -31,7 +31,7 @@ class Front:
         self.scheduler = Scheduler(self._send, Transcriber(self._give, 1), policy, limit=3)
 
     def tell(self, command, **fields):
-        self.scheduler.accept(accept_command({"command": command, **fields}, Dialect()))
+        self.scheduler.accept(accept_command({"command": command, **fields}))
 
     def hear(self, *events):
         """The names of the lines since the last call."""

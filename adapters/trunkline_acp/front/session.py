@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _TAIL_EVERY_SEC = 0.1
 _REPLAY_BATCH = 100
 _ENGINE_WAIT_SEC = 20
+_ONLY_SHOWN = ("text_delta", "tool_start")
 CANCELLED = {"stopReason": "cancelled"}
 
 
@@ -117,7 +118,7 @@ class EditorSession:
             async for batch in self.session.events(takes_text_batches=True):
                 for event in batch:
                     conversation = self._router.show(event)
-                    if event.type != "text_delta":
+                    if event.type not in _ONLY_SHOWN and (event.type != "tool_end" or self._visits):
                         self._router.flush()
                         self._react(event, conversation)
                 self._router.flush()

@@ -11,12 +11,14 @@ from pathlib import Path
 from trunkline.config.errors import ConfigError
 from trunkline.events.text_batch import parted
 from trunkline.events.union import Done, Event
-from trunkline.store.journal import CleanStream
+from trunkline.store.journal import CleanStream, is_of_hub_call
 from trunkline.wire.posix import disk
 
 log = logging.getLogger(__name__)
 
 _MOST_UNREAD = 4096  # For a reader that has yet to begin, or has given up waiting.
+# A hub call is sent and answered before its card is drawn, and quick ones share a write to the client.
+_CARD_DELAY_SEC = 0.005
 
 
 class EventStream:
@@ -34,8 +36,10 @@ class EventStream:
     def put(self, event: Event) -> None:
         for tap in self.taps:
             tap(event)
-        if not self._events:
+        if not is_of_hub_call(event):
             self._arrived.set()
+        elif not self._events:
+            asyncio.get_running_loop().call_later(_CARD_DELAY_SEC, self._arrived.set)
         self._events += [event] if self.reader_takes_text_batches else parted(event)
         if (self._reader_is_busy or len(self._events) > _MOST_UNREAD) and not self.is_backed_up:
             self.is_backed_up = True

@@ -30,6 +30,7 @@ from trunkline.wire.posix.locks import Lock
 log = logging.getLogger(__name__)
 
 Delta = ev.TextDelta | ev.ReasoningDelta | ev.ToolOutput
+_DELTA_TYPES = frozenset({"text_delta", "reasoning_delta", "tool_output"})
 
 
 class CleanStream:
@@ -40,6 +41,8 @@ class CleanStream:
         """For each flow of deltas, an ending that may be the start of a secret."""
 
     def encode(self, event: ev.Event) -> list[bytes]:
+        if not self._held and event.type not in _DELTA_TYPES:
+            return [REDACTOR.encode(event)]
         if event.type == "tool_output" and event.acp:  # It repeats the output so far, which may end anywhere.
             event = event.model_copy(update={"acp": None})
         if not isinstance(event, Delta) or not event.delta:
@@ -227,7 +230,7 @@ class Journal:
         if not is_stored(event) or self._has_stopped:
             return
         self._fresh.append(event)
-        if self._database.is_commit_due and _is_of_hub_call(event):
+        if self._database.is_commit_due and is_of_hub_call(event):
             self._database.put_off.add(self._try_flush)
         elif event.type in _AT_ONCE:
             if event.type in ("run_start", "done"):
@@ -347,7 +350,7 @@ class Journal:
         self.on_trouble(f"The rest of this thread will not be saved. {reason}")
 
 
-def _is_of_hub_call(event: ev.Event) -> bool:
+def is_of_hub_call(event: ev.Event) -> bool:
     """Its start, or its answer. The ledger's commit stands between either and its effect."""
     if event.type == "tool_start":
         return event.server is not None
@@ -369,9 +372,9 @@ def _condensed(events: list[ev.Event]) -> Iterator[ev.Event]:
 
 
 def _without_definitions(event: ev.Event) -> ev.Event:
-    if isinstance(event, ev.WiringManifest):
+    if event.type == "wiring_manifest":
         tools = [replace(tool, definition=None) for tool in event.manifest.tools]
         return event.model_copy(update={"manifest": event.manifest.model_copy(update={"tools": tools})})
-    if isinstance(event, ev.ToolRosterDelta):
+    if event.type == "tool_roster_delta":
         return event.model_copy(update={"delta": replace(event.delta, tools=None)})
     return event

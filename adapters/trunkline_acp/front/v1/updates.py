@@ -36,7 +36,7 @@ class Updates:
         self._follows_text = False
 
     def translate(self, event: ev.Event) -> Sequence[Update]:
-        match event:
+        match event:  # The commonest come first.
             case ev.TextDelta():
                 if event.parent_tool_call_id == self._speaker:
                     # An editor would run two messages together.
@@ -44,6 +44,11 @@ class Updates:
                     self._follows_text = False
                     first, *rest = fragments_of(event)
                     return chunks("agent_message_chunk", [gap + first, *rest], event)
+            case ev.ToolStart():
+                self._follows_text = False
+                return self.calls.start(_rooted(event, self._cwd), is_live=not self.notices.is_replaying)
+            case ev.ToolEnd():
+                return self.calls.end(_rooted(event, self._cwd))
             case ev.ReasoningDelta():
                 if event.parent_tool_call_id == self._speaker:
                     return chunks("agent_thought_chunk", [event.delta], event)
@@ -60,17 +65,12 @@ class Updates:
                 return self._user_said([{"type": "text", "text": text}], event.input_id)
             case ev.Done():
                 return [*self.calls.run_ended(), *self.notices.run_ended(event)]
-            case ev.ToolStart():
-                self._follows_text = False
-                return self.calls.start(_rooted(event, self._cwd), is_live=not self.notices.is_replaying)
             case ev.ToolUpdate():
                 return self.calls.update(_rooted(event, self._cwd))
             case ev.ToolOutput():
                 return self.calls.output(event)
             case ev.ToolProgress():
                 return [update] if (update := cards.progressed(event)) else []
-            case ev.ToolEnd():
-                return self.calls.end(_rooted(event, self._cwd))
             case ev.ToolFinding() if title := self.calls.in_doubt.get(event.tool_call_id):
                 return [cards.settled(title, event)]
             case ev.TaskProgress(task_type="background_agent", parent_tool_call_id=None):
@@ -188,12 +188,14 @@ def _as_older_plan(update: Json) -> list[Update]:
 
 def _rooted(call: _Call, cwd: str) -> _Call:
     """ACP takes only absolute paths, and an engine may give others."""
+    if not (call.locations or call.diffs):
+        return call
     places = {
         key: [it.model_copy(update={"path": os.path.join(cwd, it.path)}) for it in items]
         for key in ("locations", "diffs")
         if (items := getattr(call, key))
     }
-    return call.model_copy(update=places) if places else call
+    return call.model_copy(update=places)
 
 
 def chunks(kind: str, texts: list[str], delta: ev.TextDelta | ev.ReasoningDelta) -> list[Json]:

@@ -95,6 +95,8 @@ class Requests:
 
     def withdraw(self, call_id: str | None = None) -> list[Resolution]:
         """Withdraw the requests about one call, or all of them."""
+        if not self._open:
+            return []
         requests = [request for _, request in self._open.values() if call_id in (None, request.tool_call_id)]
         return [self._withdraw(request) for request in requests]
 

@@ -26,6 +26,9 @@ class Segments:
     def extend(self, delta: ev.TextDelta) -> None:
         self._open.setdefault(delta.parent_tool_call_id, []).append(delta.delta)
 
+    def is_open(self, speaker: str | None) -> bool:
+        return speaker in self._open
+
     def retract(self, speaker: str | None) -> bool:
         return self._open.pop(speaker, None) is not None
 
@@ -96,11 +99,15 @@ class Run:
             )
         if self._awaits_recovery and isinstance(event, ev.TextDelta | ev.ReasoningDelta | ev.TurnEnd):
             self.admit(ev.Status(phase="recovered"))
-        match event:
+        match event:  # The commonest come first.
             case ev.TextDelta():
                 if event.delta:
                     self._segments.extend(event)
                     self._send(event)
+            case ev.ToolStart():
+                self._start_call(event)
+            case ev.ToolEnd():
+                self._end_call(event)
             case ev.TextEnd():
                 self._send_all(self._segments.close(event.parent_tool_call_id, event.content))
             case ev.TextRetracted():
@@ -111,14 +118,10 @@ class Run:
                     event.usage = UNKNOWN_USAGE
                 self._steps.append(event)
                 self._send_all([*self._segments.close(event.parent_tool_call_id), event])
-            case ev.ToolStart():
-                self._start_call(event)
             case ev.ToolUpdate():
                 self._update_call(event)
             case ev.ToolProgress() | ev.ToolOutput():
                 self._continue_call(event)
-            case ev.ToolEnd():
-                self._end_call(event)
             case ev.ToolFinding():
                 self._pass_finding(event)
             case ev.PermissionRequest() | ev.Question():
@@ -200,7 +203,9 @@ class Run:
             call_id = self._call_ids[start.tool_call_id] = self._ids.claim(start.tool_call_id)
             start.tool_call_id = call_id
             self._open_calls[call_id] = start
-            self._send_all([*self._segments.close(start.parent_tool_call_id), start])
+            if self._segments.is_open(start.parent_tool_call_id):
+                self._send_all(self._segments.close(start.parent_tool_call_id))
+            self._send(start)
 
     def _update_call(self, update: ev.ToolUpdate) -> None:
         call_id = self._call_ids.get(update.tool_call_id, update.tool_call_id)
@@ -235,7 +240,8 @@ class Run:
         end.tool_call_id = self._call_ids[end.tool_call_id]
         if end.failure:
             end.error_code, end.delivered = end.failure.kind, end.failure.delivered
-        end.is_error |= end.error_code is not None or end.delivered is not None
+        if end.error_code is not None or end.delivered is not None:
+            end.is_error = True
         self._close_call(end)
 
     def _pass_finding(self, finding: ev.ToolFinding) -> None:

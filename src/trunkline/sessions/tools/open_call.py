@@ -23,7 +23,7 @@ _PATH_ARGUMENTS = ("path", "file_path", "source", "destination")
 
 def start_event(call: Call, parent: str | None) -> ev.ToolStart:
     # A relative path is left alone: only the server knows where it starts from.
-    paths = [call.arguments.get(key) for key in _PATH_ARGUMENTS]
+    paths = map(call.arguments.get, _PATH_ARGUMENTS)
     locations = [Location(path=path) for path in paths if isinstance(path, str) and os.path.isabs(path)]
     return ev.ToolStart(
         tool_call_id=call.id,
@@ -80,10 +80,10 @@ def end_event(call_id: str, tool: str, outcome: Outcome) -> ev.ToolEnd:
 
 def _text_or_image(block: object) -> Json:
     match block:
-        case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
-            return {"type": "image", "data": data, "mimeType": mime_type}
         case {"type": "text", "text": str(text)} | {"type": "resource", "resource": {"text": str(text)}}:
             return {"type": "text", "text": text}
+        case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
+            return {"type": "image", "data": data, "mimeType": mime_type}
         case {"uri": str(uri)} | {"resource": {"uri": str(uri)}}:
             return {"type": "text", "text": f"[resource {uri}]"}
         case {"type": str(kind)}:

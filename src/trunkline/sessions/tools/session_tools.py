@@ -137,10 +137,11 @@ class SessionTools:
         if entry is None:
             reply(wait_call.no_such_call())
             return None
-        loop = asyncio.get_running_loop()
-        entry.waiters[reply] = (
-            loop.call_later(self._patience, self._park, entry, reply) if self._patience else None
-        )
+        entry.waiters[reply] = None
+        if self._patience:
+            entry.waiters[reply] = asyncio.get_running_loop().call_later(
+                self._patience, self._park, entry, reply
+            )
         self._hand_over(entry)
         return partial(self._cancel, entry, reply) if entry.waiters else None
 

@@ -49,6 +49,7 @@ from trunkline.sessions.tools.permissions import SessionPermissions
 from trunkline.sessions.tools.session_tools import SessionTools
 from trunkline.sessions.undo.commands import UndoCommands
 from trunkline.sessions.undo.tracker import Tracker
+from trunkline.sessions.undo.unsaved import WatchedEditor
 from trunkline.store.journal import Journal
 from trunkline.store.sessions import SessionStore
 from trunkline.wire.limits import Limits
@@ -193,7 +194,7 @@ class SessionParts:
         inherited_fds: tuple[int, ...],
         choice: EngineChoice,
     ) -> Supervisor:
-        environment = EngineEnvironment(choice)
+        environment, tracker = EngineEnvironment(choice), self._undo.tracker
 
         def is_current() -> bool:
             return self._control.supervisor.environment is environment
@@ -226,7 +227,7 @@ class SessionParts:
             memory=self._journal.state.engine_memory,
             save_memory=self._journal.save,
             permissions=SessionPermissions(self._hub, self._runs, self.settings),
-            editor=self.editor,
+            editor=self.editor and WatchedEditor(self.editor, tracker.project, tracker.saw_unsaved),
             # It may hold a key, which is for the gateway's own engine alone.
             login=self.login if choice.entry == self._menu.home.entry else Login(),
             opening=self.opening,

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from tests.adapters.acp.engine.agents import agent, ask, call, change, sent, update
+from tests.support import buffers
 from tests.support.projects import contents, make_repository, write
 from tests.support.world import ALLOW_ALL, mcp, server, until
 from tests.trunkline.sessions.test_switch import other_saw, with_other
@@ -232,3 +233,23 @@ async def test_a_run_that_the_engine_begins_is_undone_without_what_the_user_did_
     editor.answer_with = "allow_once"
     assert "a run that the engine began by itself" in await thread.prompt("/undo")
     assert [(world.project / it).read_text() for it in ("a.txt", "b.txt")] == ["one", "mine"]
+
+
+@pytest.mark.full
+async def test_unsaved_changes_that_the_editor_saved_with_an_edit_are_named_before_they_go(world, launch):
+    def through_editor(method, name, **more):
+        return {"request": f"fs/{method}_text_file", "params": {"path": str(world.project / name), **more}}
+
+    make_repository(world.project, FILES | {"b.txt": "one\r\n"})
+    steps = [through_editor("read", it) for it in ("a.txt", "b.txt")]
+    steps += [through_editor("write", it, content="two typed") for it in ("a.txt", "b.txt")]
+    editor = await launch(*agent(world, {"edit": steps}), capabilities=buffers.FILES)
+    buffers.Buffers(editor).unsaved["a.txt"] = "one typed"
+    editor.answer_with = "allow_once"
+    thread = await editor.open()
+    await thread.prompt("edit")
+    assert "only /redo brings them back:\n\n- `a.txt`\nUndid" in await thread.prompt("/undo")
+    asked = editor.asks()[-1]["params"]["toolCall"]["title"]
+    assert asked == "Undo the changes to 2 files, and your own unsaved changes to one file?"
+    assert "unsaved" not in await thread.prompt("/redo")
+    assert (world.project / "a.txt").read_text() == "two typed"

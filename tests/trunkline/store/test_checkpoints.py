@@ -1,17 +1,21 @@
 """Checkpoints of awkward projects, with the real git. A test changes files as a run would, then undoes it."""
 
 import contextlib
+import hashlib
+import json
 import os
 import random
 import shutil
 import stat
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.projects import contents, git, make_repository, write
 from trunkline.sessions.undo.plan import plan_for
 from trunkline.store.checkpoints import repository as repository_module
-from trunkline.store.checkpoints.git import CheckpointError
+from trunkline.store.checkpoints.git import RAW_BYTES, CheckpointError
 from trunkline.store.checkpoints.pruning import fit, prune
 from trunkline.store.checkpoints.records import RunRecord, SessionCheckpoints, SessionRecord, name_of
 from trunkline.store.checkpoints.restoring import restore
@@ -294,3 +298,26 @@ async def test_past_the_size_limit_the_oldest_go_but_never_open_or_recent_ones(w
     assert await kept_within(0) == ["open", "recent"]
     await projects["open"].move(is_undo=False)
     assert (here / "data").read_bytes() == random.Random(0).randbytes(100_000)
+
+
+@pytest.mark.parametrize("unknown", [{}, {"from_a_newer_release": 1}])
+async def test_a_run_that_an_earlier_release_stored_is_undone(world, here, unknown):
+    """The sample is as that release wrote it, so it is never to be changed."""
+    sample = json.loads((Path(__file__).parent / "samples/checkpoints-1.json").read_text())
+    latest, record = sample["files"].values()
+    latest["facts"] |= unknown
+    record["done"][0] |= unknown
+    project = Project(world, here)
+    folder = project.root / hashlib.sha256(os.fsencode(here.resolve())).hexdigest()[:32]
+    write(folder, {name: json.dumps(it) for name, it in sample["files"].items()})
+    write(folder, {"git/info/attributes": RAW_BYTES})
+    git(folder / "git", "init", "--bare")
+    for command, kind in ((("hash-object", "-w", "--stdin"), "blobs"), (("mktree", "--missing"), "trees")):
+        for text in sample[kind]:
+            subprocess.run(["git", *command], cwd=folder / "git", input=text.encode(), check=True)
+    write(here, {"a.txt": "two"})
+
+    [project.run] = project.checkpoints.read().done
+    assert await project.move() == set()
+    assert [(here / it).read_text() for it in ("a.txt", "secret")] == ["one", "key"]
+    assert stat.S_IMODE((here / "secret").stat().st_mode) == 0o600

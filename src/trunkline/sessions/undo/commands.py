@@ -121,8 +121,13 @@ class UndoCommands:
             return
         opening = f"To {name} {escaped(wording.run_name(run))}:"
         listing = wording.listed(opening, wording.actions(plan.changes))
-        self._say(*listing, *wording.left_alone(plan.left), *calls, *wording.cautions(run) * is_undo)
-        if not await self._ask(name, plan):
+        unsaved = [it.path for it in plan.changes if is_undo and it.path in run.unsaved]
+        cautions = [*wording.cautions(run), *wording.unsaved(unsaved)] if is_undo else []
+        self._say(*listing, *wording.left_alone(plan.left), *calls, *cautions)
+        yours = f", and your own unsaved changes to {wording.files(len(unsaved))}" if unsaved else ""
+        if not await self._ask(
+            name, f"{name.title()} the changes to {wording.files(len(plan.changes))}{yours}?"
+        ):
             self._say("Nothing was changed.")
             return
         left = await self._apply(run, plan, is_undo=is_undo)
@@ -130,9 +135,8 @@ class UndoCommands:
         said = f"Undid the changes to {count}. /redo restores them." if is_undo else f"Restored {count}."
         self._say(said, *wording.left_alone(plan.left | left))
 
-    async def _ask(self, name: str, plan: Plan) -> bool:
+    async def _ask(self, name: str, title: str) -> bool:
         """No mode or rule answers for the user."""
-        title = f"{name.title()} the changes to {wording.files(len(plan.changes))}?"
         card = ev.ToolStart(tool_call_id=new_id(name), tool_name=f"/{name}", label=title, kind="other")
         options = [replace(ALLOW_ONCE, name=name.title()), REJECT]
         request = ev.PermissionRequest(request_id=new_id(name), title=title, options=options)

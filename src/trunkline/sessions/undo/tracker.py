@@ -48,6 +48,8 @@ class Tracker:
         self._before: str | None = None
         """The checkpoint for the next prompt."""
         self._is_in_run = False
+        self._unsaved: list[str] = []
+        """Of the open run, whose record may be yet to be made."""
         self._is_too_slow = False
         self._beat: asyncio.TimerHandle | None = None
         self._last_trouble: str | None = None
@@ -89,6 +91,7 @@ class Tracker:
 
     def prompt_sent(self, run_id: str, label: str) -> None:
         before, self._before, self._is_in_run = self._before, None, True
+        self._unsaved = []
         if before is None:
             self._has_gaps = True
             return
@@ -97,13 +100,22 @@ class Tracker:
 
     def observe(self, event: ev.Event) -> None:
         if event.type == "run_start" and event.cause != "prompt" and not self._is_in_run:
-            self._is_in_run = True
+            self._is_in_run, self._unsaved = True, []
             self.engine_runs += 1
             self._hold_front(partial(self._begin_engines_run, event.run_id or ""))
         elif event.type == "done" and self._is_in_run and not event.continues:
             self._is_in_run = False
             if self._tasks or (self._record and self._record.open):
                 self._hold_front(self._end_run)
+
+    def saw_unsaved(self, path: str) -> None:
+        """The editor's buffer of this file differs from the disk."""
+        if self._is_in_run and path not in self._unsaved:
+            self._unsaved.append(path)
+            if self._record and self._record.open:
+                self._record.open.unsaved = self._unsaved.copy()
+                with contextlib.suppress(OSError):  # The run's second checkpoint will tell.
+                    self._checkpoints.write(self._record)
 
     def close(self) -> None:
         """A run that is open stays so in the record, since its engine is yet to stop."""
@@ -192,7 +204,7 @@ class Tracker:
 
     def _open(self, run: RunRecord) -> None:
         assert self._record
-        self._record.open = run
+        self._record.open, run.unsaved = run, self._unsaved.copy()
         self._checkpoints.write(self._record)
         self._stop_beating()
         self._keep_beating()

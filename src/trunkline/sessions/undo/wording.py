@@ -39,6 +39,14 @@ def left_alone(left: dict[str, str]) -> list[str]:
     return listed("Left alone:", lines)
 
 
+def unsaved(paths: list[str]) -> list[str]:
+    heading = (
+        "**Your own changes may be lost.** These files had unsaved changes in your editor, which the run may "
+        "have saved with its own. Undoing removes both, and only /redo brings them back:"
+    )
+    return listed(heading, [code(visible(it)) for it in paths])
+
+
 def cautions(run: RunRecord) -> list[str]:
     said = ["The list has all that changed during the run, including anything that you saved then."]
     if run.was_shared:

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec import Struct, field, to_builtins
+from msgspec import Struct, convert, field, to_builtins
 
 from trunkline.store.checkpoints.repository import Repository, opened, write_json
 from trunkline.wire.posix.locks import Locks
@@ -36,6 +36,8 @@ class RunRecord(Struct):
     """If its second checkpoint had to be taken late, the files that changed after the run had ended."""
     files: list[str] = field(default_factory=list)
     """The first few that it changed, for a hand-over."""
+    unsaved: list[str] = field(default_factory=list)
+    """The files that had unsaved changes in the editor when the engine read them."""
 
 
 class SessionRecord(Struct):
@@ -51,14 +53,11 @@ class SessionRecord(Struct):
     @classmethod
     def read(cls, path: Path) -> "SessionRecord | None":
         try:
-            stored = json.loads(path.read_bytes())
+            return convert(json.loads(path.read_bytes()), cls)  # Less any fields of a newer release.
         except FileNotFoundError:
             return None
         except ValueError:  # A power cut can leave it empty.
             return cls(has_gaps=True)
-        done, undone = ([RunRecord(**it) for it in stored[key]] for key in ("done", "undone"))
-        unfinished = stored["open"] and RunRecord(**stored["open"])
-        return cls(done, undone, unfinished, stored["latest"], stored["has_gaps"])
 
     def checkpoints(self) -> set[str]:
         runs = filter(None, [*self.done, *self.undone, self.open])

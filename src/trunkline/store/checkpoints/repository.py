@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct, field, to_builtins
+from msgspec import Struct, convert, field, to_builtins
 
 from trunkline.store.checkpoints.git import RAW_BYTES, CheckpointError, Git, TooMuch, join_paths, split_paths
 from trunkline.store.checkpoints.survey import Examined, is_in_work_tree, is_within, list_files, survey
@@ -139,7 +139,7 @@ class Repository:
             return await self._take()
 
     async def facts(self, checkpoint: str) -> Facts:
-        return Facts(**json.loads(await self._git.run("cat-file", "blob", f"{checkpoint}:facts")))
+        return convert(json.loads(await self._git.run("cat-file", "blob", f"{checkpoint}:facts")), Facts)
 
     async def changes(self, before: str, after: str) -> list[Change]:
         """All that differs, including files that one of the two merely hides."""
@@ -209,8 +209,7 @@ class Repository:
 
     def _latest(self) -> _Latest:
         try:
-            stored = json.loads(self._latest_file.read_bytes())
-            return _Latest(stored["checkpoint"], Facts(**stored["facts"]), stored["unsettled"])
+            return convert(json.loads(self._latest_file.read_bytes()), _Latest)
         except (FileNotFoundError, ValueError):
             (self._git_folder / "index").unlink(missing_ok=True)
             return _Latest()

@@ -1,6 +1,6 @@
 """Runs `symphony stdio`.
 
-Symphony takes no MCP servers and asks about little, so `launch` starts it with our `hook/`, which gives it
+Symphony takes no MCP servers and asks about little, so it is started with our `hook/`, which gives it
 the hub's tools and holds its own for `gate`. A start is over once it has listed its models and commands.
 From then on its frames go to `translate`.
 """
@@ -19,10 +19,12 @@ from trunkline.events import union as ev
 from trunkline.events.parts import InstructionDelivery, Option
 from trunkline.events.record import Json
 from trunkline.interfaces.engine import EngineContext, EngineError, KeyMissing
-from trunkline.interfaces.line_engine import LineEngine
+from trunkline.interfaces.line_engine import LineEngine, refuse_our_flags
 from trunkline.interfaces.permissions import USE_KINDS
 from trunkline.interfaces.workspace import Workspace
-from trunkline_symphony import launch, options, wire
+from trunkline.text import well_formed
+from trunkline.wire import codec
+from trunkline_symphony import head_start, options, wire
 from trunkline_symphony.approvals import REQUEST_PREFIX, Approvals
 from trunkline_symphony.archive import SymphonyArchive
 from trunkline_symphony.calls import HUB_PREFIX, Calls
@@ -47,14 +49,10 @@ _KEY_CURE = (
 
 
 class SymphonyEngine(LineEngine):
-    program = "symphony"
+    program = head_start.PROGRAM
     how_to_install = "Install it with `pipx install symphony-code`, or name it with --engine-command."
     capabilities = ("steer",)
-    key_variables = (
-        *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "XAI_API_KEY"),
-        *("OPENROUTER_API_KEY", "AI_GATEWAY_API_KEY", "VERCEL_AI_GATEWAY_API_KEY"),
-        *("OLLAMA_API_KEY", "LOCAL_API_KEY"),
-    )
+    key_variables = head_start.KEY_VARIABLES
     gated = dict.fromkeys(USE_KINDS, "always")
     archive = SymphonyArchive
     tool_prefix = HUB_PREFIX
@@ -71,6 +69,7 @@ class SymphonyEngine(LineEngine):
         self._commands: list[wire.Command] = []
         self._store = Store(context.env, context.cwd, context.limits)
         self._saved_effort = self._store.saved_effort(context.session_id)
+        self._hook_settings: Json = {}
         self._forget_process()
 
     @classmethod
@@ -152,6 +151,9 @@ class SymphonyEngine(LineEngine):
 
     def receive(self, message: Any) -> None:
         match frame := wire.read(message):
+            case wire.TrunklineWaiting():
+                assert self.child
+                self.child.stdin.write(codec.encode(self._hook_settings))  # Exactly, since it has paths.
             case wire.TrunklineHook():
                 self._hook_error = frame.error
                 if frame.has_instructions:
@@ -215,12 +217,28 @@ class SymphonyEngine(LineEngine):
         self._forget_process()
         # Without --model, a restart would take whatever model another process chose last.
         model = chosen if isinstance(chosen := context.chosen.get("model"), str) else self._model
-        sessions = self._store.terminal_folder(context.session_id)
-        self.spawn(launch.command_line(context, model), launch.environment(context, sessions))
+        refuse_our_flags(context.argv, head_start.OUR_FLAGS, "Symphony")
+        self._hook_settings = self._settings_for_hook()
+        argv, env = head_start.command_for(context.argv, context.env, context.cwd, context.session_id)
+        self.spawn([*argv, "--model", model] if model else argv, env)  # The last --model wins.
         if await self.lives_until(self._ready):
             return None
         ending = await self.lost()
         return self._start_error or f"it {ending}"
+
+    def _settings_for_hook(self) -> Json:
+        context = self.context
+        instructions = context.folder / "instructions.md"
+        instructions.write_bytes(well_formed(context.instructions.text()).encode())
+        sessions = self._store.terminal_folder(context.session_id)
+        return {
+            "instructions": str(instructions),
+            "command": [context.endpoint.command, *context.endpoint.args],
+            "prefix": HUB_PREFIX,
+            "session": context.session_id,
+            "workspace": str(context.cwd),
+            "sessions": sessions and str(sessions),  # Replaces the folder in which it looks for this session.
+        }
 
     def _reply(self, request_id: str, value: str) -> None:
         self.write({"type": "answer", "request_id": request_id, "value": value})

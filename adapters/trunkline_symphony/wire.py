@@ -61,6 +61,10 @@ class Models(Model):
     models: list[ListedModel]
 
 
+class TrunklineWaiting(Model):
+    """Printed by our hook, once Symphony is imported. It goes on when it has been sent its settings."""
+
+
 class TrunklineHook(Model):
     """Printed by our own add-on, once it has tried to reach the hub."""
 
@@ -282,7 +286,8 @@ class AgentFailed(Payload):
 
 AgentPayload = AgentSpawned | AgentCompleted | AgentFailed
 AnyPayload = RunPayload | StepPayload | CallPayload | AgentPayload
-Frame = Ready | Error | Done | Commands | Models | TrunklineHook | TrunklineGate | HookRequest
+HookFrame = TrunklineWaiting | TrunklineHook | TrunklineGate | HookRequest
+Frame = Ready | Error | Done | Commands | Models | HookFrame
 
 _FRAMES = {to_snake(model.__name__): model for model in get_args(Frame)}
 _PAYLOADS = {to_snake(model.__name__): model for model in get_args(AnyPayload)}

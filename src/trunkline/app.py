@@ -10,7 +10,15 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, closing, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    aclosing,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +36,7 @@ from trunkline.config.syntax import read_text
 from trunkline.interfaces import audit
 from trunkline.redaction import REDACTOR
 from trunkline.runtime.handshakes import RememberedHandshake
-from trunkline.wire.posix.process import started_early
+from trunkline.wire.posix.process import EarlyProcess
 from trunkline.wire.posix.scratch import Scratch
 from trunkline.wire.tasks import Tasks
 
@@ -41,6 +49,7 @@ if TYPE_CHECKING:
     from trunkline.interfaces.engine import EngineLaunch, Opening
     from trunkline.interfaces.front import ClientServers, Coordination, SessionHeading
     from trunkline.interfaces.hub import ClientHub, ClientProfile, WrappedHub
+    from trunkline.runtime.head_start import EarlyEngine
     from trunkline.runtime.services import Services
     from trunkline.runtime.sessions import SessionManager
     from trunkline.sessions.session import Session
@@ -78,6 +87,7 @@ class Gateway:
         self._group = group
         self._services: Services | None = None
         self._session_manager: SessionManager | None = None
+        self._early_engine: EarlyEngine | None = None
         self._tokens: tuple[Config, dict[str, str]] | None = None
         self._applied = live.config
         live.apply, live.warn = self._apply, self._warn
@@ -214,10 +224,25 @@ class Gateway:
         """The open ones, by id."""
         return self._session_manager.open_ones if self._session_manager else {}
 
+    def start_engine_early(self, cwd: Path) -> Callable[[], None]:
+        from trunkline.runtime.head_start import start_early
+
+        if not (self._session_manager or self._early_engine):  # Later, there is nothing left to import.
+            with suppress(ConfigError):  # It is reported when the session is opened.
+                self._early_engine = start_early(self._name_engine(), self.config, cwd)
+        return self._end_head_start
+
+    def _end_head_start(self) -> None:
+        early, self._early_engine = self._early_engine, None
+        if early:
+            self._group.start_soon(early.process.aclose)
+
     def open_session(
         self, cwd: Path, servers: ClientServers | None = None, opening: Opening | None = None
     ) -> Session:
-        return self.session_manager.create(cwd, servers, opening=opening)
+        early = self._early_engine
+        wanted_id = early.session_id if early and early.cwd == cwd else None
+        return self.session_manager.create(cwd, servers, opening=opening, wanted_id=wanted_id)
 
     async def reopen_session(
         self, session_id: str, cwd: Path, servers: ClientServers | None = None, opening: Opening | None = None
@@ -262,6 +287,7 @@ class Gateway:
     async def stop(self) -> None:
         """Tell every engine and server to end."""
         self.live.close()
+        self._end_head_start()
         self.close_sessions()
         if self._services:
             await self._services.stop()
@@ -332,13 +358,15 @@ async def open_gateway(options: Options) -> AsyncIterator[Gateway]:
             raise inner from inner.__cause__
 
 
-def _head_start(options: Options, config: Config) -> AbstractAsyncContextManager[None]:
+def _head_start(options: Options, config: Config) -> AbstractAsyncContextManager[object]:
     """A wrap's server starts while the rest of the gateway is imported, unless it may be lazy."""
     if (wrap := options.wrap) is None:
         return nullcontext()
     start = getattr(config.servers.get(wrap.name), "start", None)
     is_lazy = start == "on_use" if start else options.lazy
-    return nullcontext() if is_lazy else started_early(wrap.argv, working_folder(), wrap.env)
+    if is_lazy:
+        return nullcontext()
+    return aclosing(EarlyProcess(wrap.argv, working_folder(), wrap.env, "server"))
 
 
 def _unwrapped(error: BaseException) -> BaseException:

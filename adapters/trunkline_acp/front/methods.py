@@ -1,7 +1,7 @@
 """Answers an editor's `session/*` requests, and finds the session that each is about."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import anyio
@@ -72,13 +72,15 @@ class SessionMethods:
             "_session/steering": self._steer,
         }
 
-    def handle(self, request: rpc.Request) -> None:
+    def handle(self, request: rpc.Request, then: Callable[[], None] | None = None) -> None:
+        """`then` follows the handling of a `session/new`, however that ends."""
         is_ours = request.method in self._handlers
         if not (is_ours or is_extension(request.method)):
             raise rpc.no_such_method(request)
         # An extension may take any time, and a cancel must not wait behind it.
         session_id = request.params.get("sessionId") if is_ours else None
-        self._turns.answer(session_id, request, self._handlers.get(request.method, self._pass_on))
+        handler = partial(self._new, then=then) if then else self._handlers.get(request.method, self._pass_on)
+        self._turns.answer(session_id, request, handler)
 
     def pass_on_notification(self, method: str, params: Json) -> None:
         with contextlib.suppress(rpc.RpcError):
@@ -96,7 +98,13 @@ class SessionMethods:
         if opened := self._sessions.get(session_id):
             opened.cancel()
 
-    async def _new(self, request: rpc.Request) -> None:
+    async def _new(self, request: rpc.Request, then: Callable[[], None] = lambda: None) -> None:
+        try:
+            await self._open_new(request)
+        finally:
+            then()
+
+    async def _open_new(self, request: rpc.Request) -> None:
         params = read_params(NewSession, request)
         self._check_room()
         session = self._gateway.open_session(params.folder(), params.servers(), self._opening(params))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,7 +24,12 @@ if TYPE_CHECKING:
 _LAST_WRITES_SEC = 3.5
 
 
-async def serve(gateway: Gateway, channel: ClientChannel) -> None:
+class _Gateway(Gateway, Protocol):
+    def start_engine_early(self, cwd: Path) -> Callable[[], None]:
+        """For a session that is about to be opened there. Returns what stops it if that has not taken it."""
+
+
+async def serve(gateway: _Gateway, channel: ClientChannel) -> None:
     hung_up = asyncio.Event()
     with anyio.CancelScope() as scope:
         async with anyio.create_task_group() as relays:
@@ -37,7 +45,7 @@ async def serve(gateway: Gateway, channel: ClientChannel) -> None:
 class _Agent:
     """Answers the handshake itself. The rest, with its models and the event union, loads after that."""
 
-    def __init__(self, gateway: Gateway, channel: ClientChannel, relays: TaskGroup) -> None:
+    def __init__(self, gateway: _Gateway, channel: ClientChannel, relays: TaskGroup) -> None:
         self._gateway = gateway
         self._channel = channel
         self._relays = relays
@@ -51,6 +59,9 @@ class _Agent:
                 self._relays.start_soon(self._greet_after_engine, request, self._abilities)
             else:
                 self._greet(request, self._abilities)
+        elif self._abilities and request.method == "session/new" and (cwd := _folder_in(request)):
+            end_head_start = self._gateway.start_engine_early(cwd)  # Before the rest is imported.
+            self._methods_for(request).handle(request, then=end_head_start)
         else:
             self._methods_for(request).handle(request)
 
@@ -93,3 +104,8 @@ class _Agent:
         if self._methods is None:
             self._methods = SessionMethods(self._gateway, self._channel, self._relays, self._abilities)
         return self._methods
+
+
+def _folder_in(request: rpc.Request) -> Path | None:
+    cwd = request.params.get("cwd")
+    return Path(cwd) if isinstance(cwd, str) and os.path.isabs(cwd) else None

@@ -8,13 +8,15 @@ Only the standard library can be imported here.
 
 import atexit
 import contextlib
+import gc
 import importlib
 import importlib.util
 import json
 import os
 import runpy
+import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -44,15 +46,31 @@ class _Finder:
             execute = spec.loader.exec_module
 
             def execute_and_extend(module: ModuleType) -> None:
-                execute(module)
+                with _no_collecting():
+                    execute(module)
                 self._extend(module)
 
             setattr(spec.loader, "exec_module", execute_and_extend)  # noqa: B010
         return spec
 
 
+@contextlib.contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Symphony's imports make next to no garbage, and the collector would go over them hundreds of times."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _extend_discovery(discovery: Any) -> None:
     discovery.trunkline_settings = _SETTINGS
+    discovery.trunkline_link = lambda: _SETTINGS.pop("link", None) or _link_to_hub()
     # Symphony's shell commands are to see the user's environment, not ours.
     del os.environ["TRUNKLINE_SYMPHONY_HOOK"]
     os.environ.pop("PYTHONPATH", None)
@@ -69,10 +87,25 @@ def _extend_discovery(discovery: Any) -> None:
 
 
 def _extend_agent(agent: Any) -> None:
+    _wait_for_settings()
+    with contextlib.suppress(OSError):  # The add-on would try again, and report it.
+        _SETTINGS["link"] = _link_to_hub()  # Now, so that it is up by the time that the add-on needs it.
     with contextlib.suppress(ImportError):  # A release without it has no owners to keep out.
         _own_session(importlib.import_module("coding_agent.addons.persistence.active"))
     if _SETTINGS["sessions"]:
         _redirect_sessions(agent)
+
+
+def _wait_for_settings() -> None:
+    """The gateway may have started us before it had opened the session. So far nothing has been written."""
+    print(json.dumps({"type": "trunkline_waiting"}), file=sys.__stdout__, flush=True)
+    if not (line := sys.stdin.readline()):
+        os._exit(0)
+    _SETTINGS.update(json.loads(line))
+
+
+def _link_to_hub() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(_SETTINGS["command"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def _own_session(active: Any) -> None:

@@ -8,32 +8,21 @@ from trunkline.config.api_keys import saved_keys
 from trunkline.config.entries import EngineConfig
 from trunkline.config.errors import ConfigError
 from trunkline.config.model import Config, NamedEngine
-from trunkline.config.secrets import secrets_in, secrets_in_arguments, secrets_in_urls
+from trunkline.config.secrets import secrets_in, secrets_in_arguments
 from trunkline.interfaces.engine import Engine
-from trunkline.interfaces.front import CLIENT_VARIABLE, OPERATOR_VARIABLE
-from trunkline.interfaces.logins import KEY_VARIABLE
 from trunkline.redaction import REDACTOR
+from trunkline.runtime.engine_command import command_line, environment
 from trunkline.runtime.handshakes import RememberedHandshake, digest_of_command
 from trunkline.sessions.engines.choice import EngineChoice
-
-_DEPTH_VARIABLE = "TRUNKLINE_DEPTH"
-_LONGEST_CHAIN = 8
 
 
 def choose_engine(named: NamedEngine, config: Config) -> EngineChoice:
     """Raises ConfigError. From here on, the engine's secrets are redacted."""
     settings = named.settings or EngineConfig()
     adapter: type[Engine] = plugins.load("engines", named.kind)
-    depth = os.environ.get(_DEPTH_VARIABLE, "")
-    if len(depth) >= _LONGEST_CHAIN:
-        raise ConfigError(f"{_LONGEST_CHAIN} gateways have each started the next. Is the engine Trunkline?")
-    known = named.ready or adapter
-    if not (named.command or settings.command or named.ready or adapter.has_default_command):
+    env, known = environment(named, config), named.ready or adapter
+    if (argv := command_line(named, adapter.program if adapter.has_default_command else None)) is None:
         raise ConfigError(f"The {named.kind} engine has no program of its own. {adapter.how_to_install}")
-    argv = [*(named.command or [settings.command or known.program]), *settings.args]
-    if named.ready:  # Last, since the words so far may be a launcher's.
-        argv += [it for it in named.ready.args if it not in argv[1:]]
-    env = _inherited(config) | settings.env | {_DEPTH_VARIABLE: depth + "+"}
     keys = [env.get(name, "") for name in known.key_variables]
     REDACTOR.add([*keys, *saved_keys().values(), *secrets_in(settings.env), *secrets_in_arguments(argv)])
     return EngineChoice(
@@ -61,17 +50,3 @@ def entry_of(named: NamedEngine) -> str:
     program = re.match(r"[\w.-]{0,40}", os.path.basename(named.command[0]))
     assert program
     return f"{named.name}:{program[0]}:{digest_of_command(named.command)[:8]}"
-
-
-def _inherited(config: Config) -> dict[str, str]:
-    """Our environment, less what would let an engine into the gateway or its store."""
-    withheld = {client.token for client in config.clients.values()}
-    for client in config.clients.values():
-        withheld.update(secret for it in client.servers.values() for secret in it.secrets())
-    if store := config.store:
-        withheld |= {store, *secrets_in_urls([store]), os.environ.get("PGPASSWORD")}
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in (CLIENT_VARIABLE, OPERATOR_VARIABLE, KEY_VARIABLE) and value not in withheld
-    }

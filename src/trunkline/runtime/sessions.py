@@ -94,10 +94,11 @@ class SessionManager:
         name: str | None = None,
         profile: ClientProfile | None = None,
         opening: Opening | None = None,
+        wanted_id: str | None = None,
     ) -> Session:
         entries = entries_for(servers, cwd)
         self._check_can_start(cwd)
-        journal, advice = self.index.create(cwd, name, profile.client if profile else None)
+        journal, advice = self.index.create(cwd, name, profile.client if profile else None, wanted_id)
         session = self._start(journal, entries, profile, opening)
         if advice:
             session.notify(advice)

@@ -78,10 +78,10 @@ class SessionIndex:
         return min(ours, key=lambda it: it == self._second_id(key), default=None)
 
     def create(
-        self, cwd: Path, name: str | None = None, client: str | None = None
+        self, cwd: Path, name: str | None = None, client: str | None = None, wanted_id: str | None = None
     ) -> tuple[Journal, ev.Notice | None]:
         """A new session, and advice for a user who may have expected earlier ones."""
-        key, ids, earlier = None, [str(uuid.uuid4())], []
+        key, ids, earlier = None, [*filter(None, [wanted_id]), str(uuid.uuid4())], []
         if name is not None:
             # The name is not its id, since the client may be a gateway with the same store.
             key = self._key(name, cwd)

@@ -9,7 +9,7 @@ from trunkline.config.live import merge_documents
 from trunkline.config.salvage import salvage
 from trunkline.config.servers.of_clients import servers_of
 from trunkline.config.siblings import Siblings
-from trunkline.runtime.choose_engine import _inherited
+from trunkline.runtime.engine_command import _inherited
 
 URL = "https://example.com/mcp"
 SERVERS = {

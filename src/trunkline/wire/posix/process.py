@@ -11,10 +11,11 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from trunkline.wire.codec import Utf8Check
@@ -37,7 +38,7 @@ _END_GROUP = f"sleep {_EOF_GRACE_SEC}; kill -TERM 0; sleep {_TERM_GRACE_SEC}; ki
 
 _Spawned = tuple[subprocess.Popen[bytes], subprocess.Popen[bytes], list[int]]
 """The watcher, the program, and our ends of its three pipes."""
-_started_early: dict[object, _Spawned] = {}
+_started_early: dict[object, "EarlyProcess"] = {}
 
 
 class SpawnError(Exception):
@@ -101,8 +102,9 @@ class Child:
         role: str = "engine",
         shares_stderr: bool = False,
     ) -> None:
-        early = None if inherited_fds else _started_early.pop(_launch(argv, cwd, env), None)
-        self._watcher, self._process, (stdin, stdout, stderr) = early or _spawn(argv, cwd, env, inherited_fds)
+        early = _started_early.pop(_launch(argv, cwd, env), None)
+        spawned = early.take(inherited_fds) if early else _spawn(argv, cwd, env, inherited_fds)
+        self._watcher, self._process, (stdin, stdout, stderr) = spawned
         self._on_line = on_line
         self._shares_stderr = shares_stderr
         self._errors = OutputLog()
@@ -225,16 +227,38 @@ class Child:
             loop.call_soon_threadsafe(self.ended.set)
 
 
-@contextlib.asynccontextmanager
-async def started_early(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> AsyncIterator[None]:
-    """Start a program now, for the first `Child` with the very same launch. If none comes, stop it."""
-    with contextlib.suppress(SpawnError):  # That child will try again, and report it.
-        _started_early[_launch(argv, cwd, env)] = _spawn(argv, cwd, env, ())
-    try:
-        yield
-    finally:
-        if _launch(argv, cwd, env) in _started_early:
-            await Child(argv, cwd, env, EDGE_BYTES, lambda _: None, role="server", shares_stderr=True).stop()
+class EarlyProcess:
+    """A program that is started now, for the first `Child` with the very same launch.
+
+    An engine is to keep open some descriptors that do not exist yet. So it inherits a socket, in which they
+    are later left unread. That keeps them open for just as long.
+    """
+
+    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], role: str) -> None:
+        self._program, self._role = (argv, cwd, env), role
+        self._socket: socket.socket | None = None
+        # If it fails, that child will try again, and report it.
+        with contextlib.suppress(SpawnError, OSError), contextlib.ExitStack() as childs_end:
+            inherited: tuple[int, ...] = ()
+            if role == "engine":
+                self._socket, theirs = socket.socketpair()
+                inherited = (childs_end.enter_context(theirs).fileno(),)
+            self._spawned = _spawn(argv, cwd, env, inherited)
+            _started_early[_launch(argv, cwd, env)] = self
+
+    def take(self, inherited_fds: tuple[int, ...]) -> _Spawned:
+        if self._socket and inherited_fds:
+            with contextlib.suppress(OSError):  # It has ended already.
+                socket.send_fds(self._socket, [b"."], inherited_fds)
+        return self._spawned
+
+    async def aclose(self) -> None:
+        """Stops it, unless a child has taken it."""
+        if self._socket:
+            self._socket.close()
+        if _started_early.get(_launch(*self._program)) is self:
+            role = self._role
+            await Child(*self._program, EDGE_BYTES, lambda _: None, (), role, role == "server").stop()
 
 
 def _launch(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> object:

@@ -25,8 +25,8 @@ class ToolFailed(Exception):
 
 
 class _Hub:
-    def __init__(self, command: list[str]) -> None:
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, link: "subprocess.Popen[bytes]") -> None:
+        self._process = link
         self._ids = count(1)
         self._awaited: dict[int, Future[Json]] = {}
         threading.Thread(target=self._read, daemon=True).start()
@@ -140,10 +140,11 @@ _hubs: list[_Hub] = []
 def setup(api: Any) -> None:
     error, has_instructions = None, False
     try:
-        settings = sys.modules["coding_agent.addons.manager.discovery"].trunkline_settings
+        discovery = sys.modules["coding_agent.addons.manager.discovery"]
+        settings = discovery.trunkline_settings
         has_instructions = _extend_system_prompt(settings["instructions"])
         make_tool = importlib.import_module("core_harness").Tool
-        _hubs.append(hub := _Hub(settings["command"]))
+        _hubs.append(hub := _Hub(discovery.trunkline_link()))
         for tool in hub.list_tools():
             api.register_tool(
                 make_tool(

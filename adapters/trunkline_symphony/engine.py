@@ -28,7 +28,7 @@ from trunkline_symphony import head_start, options, wire
 from trunkline_symphony.approvals import REQUEST_PREFIX, Approvals
 from trunkline_symphony.archive import SymphonyArchive
 from trunkline_symphony.calls import HUB_PREFIX, Calls
-from trunkline_symphony.store import Store
+from trunkline_symphony.session_files import SessionFiles
 from trunkline_symphony.translate import Translator
 
 # Each start rewrites Symphony's config file in place, and one that reads it meanwhile dies.
@@ -67,8 +67,8 @@ class SymphonyEngine(LineEngine):
         self._model: str | None = None
         self._models: list[wire.ListedModel] = []
         self._commands: list[wire.Command] = []
-        self._store = Store(context.env, context.cwd, context.limits)
-        self._saved_effort = self._store.saved_effort(context.session_id)
+        self._files = SessionFiles(context.env, context.cwd, context.limits)
+        self._saved_effort = self._files.saved_effort(context.session_id)
         self._hook_settings: Json = {}
         self._forget_process()
 
@@ -230,7 +230,7 @@ class SymphonyEngine(LineEngine):
         context = self.context
         instructions = context.folder / "instructions.md"
         instructions.write_bytes(well_formed(context.instructions.text()).encode())
-        sessions = self._store.terminal_folder(context.session_id)
+        sessions = self._files.terminal_folder(context.session_id)
         return {
             "instructions": str(instructions),
             "command": [context.endpoint.command, *context.endpoint.args],

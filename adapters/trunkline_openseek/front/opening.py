@@ -14,7 +14,7 @@ from trunkline.interfaces.front import ClientServer, Gateway, OuterHub, Session,
 from trunkline.wire import codec
 from trunkline_openseek import wire
 from trunkline_openseek.front.approvals import Policy
-from trunkline_openseek.front.launch import create_workspace, keep_engines_logs_in, take_launch
+from trunkline_openseek.front.flags import create_workspace, keep_engines_logs_in, take_settings
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
 
 log = logging.getLogger(__name__)
@@ -60,26 +60,26 @@ class Opened(Struct, frozen=True):
 
 
 async def open_session(gateway: Gateway, flags: Flags) -> Opened:
-    launch = take_launch(gateway, flags)
-    workspace = launch.workspace
+    settings = take_settings(gateway, flags)
+    workspace = settings.workspace
     created = [wire.WorkspaceCreated(dir=str(workspace))] if create_workspace(workspace) else []
-    servers, complaints = read_mcp_configs(launch.mcp_configs, gateway.limits.max_nesting)
-    if launch.session is None:
+    servers, complaints = read_mcp_configs(settings.mcp_configs, gateway.limits.max_nesting)
+    if settings.session is None:
         keep_engines_logs_in(None)
         session, log_file = gateway.open_session(workspace, servers), None
     else:
-        keep_engines_logs_in(launch.root / "engine")
-        path = log_path(launch.root, launch.session)
+        keep_engines_logs_in(settings.root / "engine")
+        path = log_path(settings.root, settings.session)
         session = await gateway.named_session(str(path), workspace, servers)
-        log_file = _resume(LogFile(path, launch.session))
+        log_file = _resume(LogFile(path, settings.session))
         if log_file.last_sequence and next(session.history(), None) is None:
             session.notify(Notice(level="warning", code="new_conversation", text=_NOT_OURS))
-    session.system_prompt = launch.system_prompt
+    session.system_prompt = settings.system_prompt
     if error := await session.start_engine():
         raise ConfigError(str(error))
-    for category, value in launch.wanted_options.items():
+    for category, value in settings.wanted_options.items():
         _choose(session, category, value)
-    return Opened(session, log_file, launch.policy, [*created, *complaints])
+    return Opened(session, log_file, settings.policy, [*created, *complaints])
 
 
 def _resume(log_file: LogFile) -> LogFile:

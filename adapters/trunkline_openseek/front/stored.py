@@ -11,7 +11,7 @@ from trunkline.interfaces.front import Gateway
 from trunkline.text import inert, one_line
 from trunkline.wire import codec
 from trunkline_openseek.engine.archive import OpenseekArchive
-from trunkline_openseek.front.launch import check_session_id, take_place
+from trunkline_openseek.front.flags import check_session_id, take_place
 from trunkline_openseek.log_file import LogFile, StorageError, log_path
 
 _LABEL_CHARS = 60

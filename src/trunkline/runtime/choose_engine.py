@@ -31,7 +31,6 @@ def choose_engine(named: NamedEngine, config: Config) -> EngineChoice:
         entry=entry_of(named),
         adapter=adapter,
         how_to_install=known.how_to_install,
-        key_variables=adapter.key_variables,
         ready=named.ready,
         argv=argv,
         env=env,

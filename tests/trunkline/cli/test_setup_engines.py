@@ -51,5 +51,5 @@ def test_a_name_picks_the_entry_and_never_takes_another_programs(zed):
 
 def test_a_ready_made_engine_has_its_arguments_and_no_other_engines_saved_key():
     choice = choose_engine(name_engine(Config(), "gemini", "npx gemini-cli", ["acp"]), Config())
-    assert (choice.argv, choice.key_variables) == (["npx", "gemini-cli", "--acp"], ())
+    assert (choice.argv, choice.adapter.key_variables) == (["npx", "gemini-cli", "--acp"], ())
     assert choice.launch().interactive_argv == ["npx", "gemini-cli"]

@@ -23,7 +23,6 @@ class EngineChoice(Struct, frozen=True):
     """What its sessions are stored under."""
     adapter: type[Engine]
     how_to_install: str
-    key_variables: tuple[str, ...]
     ready: ReadyEngine | None
     argv: list[str]
     env: Mapping[str, str]
@@ -55,7 +54,7 @@ class EngineChoice(Struct, frozen=True):
 
     def keys_to_add(self) -> dict[str, str]:
         """The saved ones that count. The user may have logged in since the last start."""
-        keys = keys_over(self.env, self.key_variables)
+        keys = keys_over(self.env, self.adapter.key_variables)
         REDACTOR.add(keys.values())
         return keys
 
@@ -86,7 +85,7 @@ class EngineEnvironment:
         """Whether the user has saved a key since one was refused."""
         if (before := self._saved_at_refusal) is None:
             return False
-        saved, variables = saved_keys(), self._choice.key_variables
+        saved, variables = saved_keys(), self._choice.adapter.key_variables
         new = {name: saved[name] for name in variables if name in saved and saved[name] != before.get(name)}
         if new:
             REDACTOR.add(new.values())

@@ -140,7 +140,7 @@ class Driver:
         start_prompt: Callable[[EngineError | None], None],
         restore_folder: Callable[[], None],
         read_findings: Callable[[], Awaitable[None]],
-        fetch_prompt: Callable[[], Awaitable[None]],
+        prepare_prompt: Callable[[], Awaitable[None]],
     ) -> None:
         """The first round only warms the engine up, unless a prompt is waiting."""
         unapplied = self._settings.unapplied
@@ -173,7 +173,7 @@ class Driver:
                 if not engine.can_resume:
                     self._instructions.forget_notes()
             error = await supervisor.ensure_ready()
-            await fetch_prompt()
+            await prepare_prompt()
             if runs.current or not (unapplied or switch.is_due):
                 self._tell_waiters(error)
                 if runs.waiting and runs.current is None:

@@ -91,7 +91,7 @@ def _text_or_image(block: object) -> Json:
     return {"type": "text", "text": codec.to_text(block)}
 
 
-Reply = Callable[[Outcome], None]
+OnOutcome = Callable[[Outcome], None]
 
 
 class OpenCall:
@@ -102,14 +102,14 @@ class OpenCall:
         self.tool_request = tool_request
         self.request_id: str | None = None
         self.questions: dict[str, tuple[ev.Question, Respond]] = {}
-        self.waiters: dict[Reply, asyncio.TimerHandle | None] = {}
+        self.waiters: dict[OnOutcome, asyncio.TimerHandle | None] = {}
         self.is_parked = False
         """The model has been told to come back for the result."""
         self._run = run
         self._on_outcome = on_outcome
         self._began = self._last_progress = asyncio.get_running_loop().time()
 
-    def stop_waiting(self, reply: Reply) -> None:
+    def stop_waiting(self, reply: OnOutcome) -> None:
         if timer := self.waiters.pop(reply, None):
             timer.cancel()
 

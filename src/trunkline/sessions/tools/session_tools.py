@@ -26,7 +26,7 @@ from trunkline.sessions.laws.requests import Settled
 from trunkline.sessions.laws.run import Run
 from trunkline.sessions.prompt.missed import MissedNotes
 from trunkline.sessions.tools import open_call, wait_call
-from trunkline.sessions.tools.open_call import OpenCall, Reply
+from trunkline.sessions.tools.open_call import OnOutcome, OpenCall
 from trunkline.sessions.tools.unrecorded_calls import OuterCall, OwnCalls
 from trunkline.wire import codec
 
@@ -214,7 +214,7 @@ class SessionTools:
         identity = Identity(name, self._hub.roster.routes.get(name), arguments)
         return next((it for it in parked if it.call.identity and identity.matches(it.call.identity)), None)
 
-    def _park(self, entry: OpenCall, reply: Reply) -> None:
+    def _park(self, entry: OpenCall, reply: OnOutcome) -> None:
         del entry.waiters[reply]
         entry.is_parked = self._has_parked = True
         reply(wait_call.not_yet(entry.call))
@@ -240,7 +240,7 @@ class SessionTools:
             entry.stop_waiting(reply)
             reply(outcome)
 
-    def _cancel(self, entry: OpenCall, reply: Reply, reason: str) -> None:
+    def _cancel(self, entry: OpenCall, reply: OnOutcome, reason: str) -> None:
         entry.stop_waiting(reply)
         if not entry.waiters and not entry.is_parked:
             self._drop(entry, reason)

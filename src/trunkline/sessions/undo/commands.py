@@ -18,7 +18,7 @@ from trunkline.markdown import escaped
 from trunkline.sessions.laws.run import Run
 from trunkline.sessions.run_control import RunControl
 from trunkline.sessions.undo import changes, wording
-from trunkline.sessions.undo.plan import Plan, plan_for
+from trunkline.sessions.undo.plan import FileChanges, plan_for
 from trunkline.sessions.undo.tracker import MOST_RUNS, Tracker
 from trunkline.store.checkpoints.git import CheckpointError
 from trunkline.store.checkpoints.records import RunRecord
@@ -156,7 +156,7 @@ class UndoCommands:
         )
         return is_allowed
 
-    async def _apply(self, run: RunRecord, plan: Plan, *, is_undo: bool) -> dict[str, str]:
+    async def _apply(self, run: RunRecord, plan: FileChanges, *, is_undo: bool) -> dict[str, str]:
         """Only what the user was shown, less the files that it returns."""
         async with self.tracker.checkpoint() as (repository, record, _):
             facts = await repository.facts(run.before if is_undo else run.after)

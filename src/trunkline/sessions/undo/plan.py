@@ -14,7 +14,7 @@ _MOVED_IN = "it is older than the run, which may have moved the only copy here"
 _COARSEST_TIME_SEC = 2
 
 
-class Plan(Struct):
+class FileChanges(Struct):
     changes: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """The files to leave alone, each with the reason."""
@@ -22,9 +22,9 @@ class Plan(Struct):
     """Those that are as they should be, such as an edit that the user has rejected."""
 
 
-async def changes_of(repository: Repository, run: RunRecord) -> Plan:
+async def changes_of(repository: Repository, run: RunRecord) -> FileChanges:
     before, after = await repository.facts(run.before), await repository.facts(run.after)
-    plan, later = Plan(), set(run.later or ())
+    plan, later = FileChanges(), set(run.later or ())
     for change in await repository.changes(run.before, run.after):
         if change.path in later:
             plan.left[change.path] = CHANGED_SINCE
@@ -36,10 +36,10 @@ async def changes_of(repository: Repository, run: RunRecord) -> Plan:
     return plan
 
 
-async def plan_for(repository: Repository, run: RunRecord, now: str, *, is_undo: bool) -> Plan:
+async def plan_for(repository: Repository, run: RunRecord, now: str, *, is_undo: bool) -> FileChanges:
     made = await changes_of(repository, run)
     since = {it.path: it.new for it in await repository.changes(run.after if is_undo else run.before, now)}
-    facts, plan = await repository.facts(now), Plan(left=made.left)
+    facts, plan = await repository.facts(now), FileChanges(left=made.left)
     for change in (it.reversed() if is_undo else it for it in made.changes):
         current = since.get(change.path, change.old)
         if current is None and facts.hides(change.path):

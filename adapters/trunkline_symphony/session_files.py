@@ -22,7 +22,7 @@ _TRANSCRIPT = "transcript.jsonl"
 _CHUNK_BYTES = 16 * 1024
 
 
-class Store:
+class SessionFiles:
     def __init__(self, env: Mapping[str, str], cwd: Path, limits: Limits) -> None:
         home = env.get("SYMPHONY_HOME", "").strip() or "~/.symphony"
         if home.partition("/")[0] == "~":  # The engine's home, which need not be ours.

@@ -22,7 +22,7 @@ _ENGINES_PATHS = ("system_prompt_file", "global_skills_dir")
 _WITHOUT_A_VARIABLE = ("review_gate", "review_deadline", "retry_attempts", "retry_backoff_ms", "skills_dir")
 
 
-class Launch(Struct, frozen=True):
+class FrontSettings(Struct, frozen=True):
     workspace: Path
     root: Path
     session: str | None
@@ -33,7 +33,7 @@ class Launch(Struct, frozen=True):
     """The wanted value for each category of option."""
 
 
-def take_launch(gateway: Gateway, flags: Flags) -> Launch:
+def take_settings(gateway: Gateway, flags: Flags) -> FrontSettings:
     """Changes this process's environment into the one that the engine is to inherit."""
     engine_kind = gateway.engine_kind
     workspace, root = take_place(flags)
@@ -47,7 +47,7 @@ def take_launch(gateway: Gateway, flags: Flags) -> Launch:
     inherited_config = os.environ.pop(variable_of("mcp_config"), "")
     _pass_on(flags, engine_kind)
     wanted_options = {"model": variable_of("model"), "thought_level": variable_of("thinking")}
-    return Launch(
+    return FrontSettings(
         workspace=workspace,
         root=root,
         session=None if flags["no_session"] else session,

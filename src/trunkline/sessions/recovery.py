@@ -55,7 +55,7 @@ def recover(history: Iterable[ev.Event], ledger_scope: LedgerScope) -> Past:
     if unfinished:
         past.has_runs = True
         past.ending = _ending(unfinished, calls)
-        past.missed = _missed([*unfinished, *past.ending], calls)
+        past.missed = _missed(ev.with_updates([*unfinished, *past.ending]), calls)
         for event in past.ending:
             past.doubts.observe(event)
     past.found = [call for call, _ in past.doubts.news_in(calls.values())]

@@ -131,19 +131,16 @@ def _reported_cards(edits: dict[str, list[Diff]], cwd: Path) -> Iterator[ev.Even
 
 
 def _reported(history: Iterable[ev.Event]) -> dict[str, list[Diff]]:
+    """Each file that a call says it has changed, with any diffs."""
     by_file: dict[str, list[Diff]] = {}
-    for edit in _edits(history):
-        by_file.setdefault(edit.path, []).extend([edit] if isinstance(edit, Diff) else [])
-    return by_file
-
-
-def _edits(history: Iterable[ev.Event]) -> Iterator[Diff | Location]:
-    """A location stands for an edit that has no diff."""
     started: dict[str, ev.ToolStart] = {}
     for event in history:
         if isinstance(event, ev.ToolStart) and event.tool_name != _CHANGES:
             started[event.tool_call_id] = event
+        elif isinstance(event, ev.ToolUpdate) and (start := started.get(event.tool_call_id)):
+            started[event.tool_call_id] = start.after(event)
         elif isinstance(event, ev.ToolEnd) and (start := started.pop(event.tool_call_id, None)):
-            places = (event.locations or start.locations) if start.kind == "edit" else None
-            if not event.is_error:
-                yield from event.diffs or start.diffs or places or ()
+            diffs = event.diffs or start.diffs or ()
+            for path in dict.fromkeys(event.changed_paths(start)):
+                by_file.setdefault(path, []).extend(it for it in diffs if it.path == path)
+    return by_file

@@ -1,20 +1,20 @@
 """HTTP bodies and event streams from a server, and the headers that mirror a request."""
 
 import re
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import h11
-import httpx2
 
 from conformance.fuzz.framing import depth, pieces
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.running import run
+from tests.support.responses import response_of
 from trunkline.events.record import Json
 from trunkline.wire import codec
 from trunkline.wire.limits import Limits
 from trunkline_mcp import headers
 from trunkline_mcp.upstream.http import bodies
+from trunkline_mcp.upstream.http.event_stream import Event
 
 LIMITS = Limits(max_message_bytes=1024, max_nesting=10)
 _PROPERTIES = {
@@ -50,19 +50,19 @@ def check(data: bytes) -> None:
 
 async def _check_reading(data: bytes) -> None:
     try:
-        found = await bodies.read_messages(_response(data, bodies.JSON), LIMITS)
+        found = await bodies.read_messages(response_of(200, pieces(data)), LIMITS)
     except bodies.PastLimit:
         found = None
     assert found == _messages(data)
-    events: list[httpx2.ServerSentEvent] = []
+    events: list[Event] = []
     try:
-        await bodies.read_events(_response(data, bodies.EVENT_STREAM), LIMITS, events.append)
+        await bodies.read_events(response_of(200, pieces(data)), LIMITS, events.append)
     except bodies.PastLimit:
-        assert len(data.decode(errors="replace").encode()) > 2 * LIMITS.max_message_bytes
+        assert len(data) > 2 * LIMITS.max_message_bytes
         return
-    assert [event.data for event in events if event.data] == _event_data(data)
+    assert [event.data.decode(errors="replace") for event in events if event.data] == _event_data(data)
     for event in events:
-        _messages(event.data.encode())
+        _messages(event.data)
 
 
 def _messages(text: bytes) -> list[Json] | None:
@@ -75,15 +75,6 @@ def _messages(text: bytes) -> list[Json] | None:
     assert len(text) <= LIMITS.max_message_bytes
     assert all(isinstance(it, dict) and depth(it) <= LIMITS.max_nesting for it in messages)
     return messages
-
-
-def _response(data: bytes, media_type: str) -> httpx2.Response:
-    async def chunks() -> AsyncIterator[bytes]:
-        for piece in pieces(data):
-            yield piece
-
-    request = httpx2.Request("POST", "http://127.0.0.1/")  # Never sent.
-    return httpx2.Response(200, headers={"content-type": media_type}, content=chunks(), request=request)
 
 
 def _event_data(stream: bytes) -> list[str]:

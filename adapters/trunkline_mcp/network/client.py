@@ -2,17 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
 import httpx2
 from multidict import CIMultiDict
 
 from trunkline import __version__
-from trunkline_mcp.network.messages import Request, Response, Unreachable
-from trunkline_mcp.network.proxies import BadProxy
-
-if TYPE_CHECKING:
-    from trunkline_mcp.network.connector import Connector
+from trunkline_mcp.network.connector import Connector
+from trunkline_mcp.network.messages import Request, Response, Watcher
 
 USUAL_HEADERS = {
     "Accept": "*/*",
@@ -27,33 +23,24 @@ class Connectors:
     """Each is made when it is first needed, so a setting that is wrong harms only those who use it."""
 
     def __init__(self) -> None:
-        self._connectors: dict[tuple[str, bytes], asyncio.Future[Connector]] = {}
+        self._connectors: dict[tuple[str, bytes], Connector] = {}
+        self._making = asyncio.Lock()
 
-    async def send(self, request: Request) -> Response:
+    async def send(self, request: Request, body: bytes = b"", watcher: Watcher | None = None) -> Response:
         """Follows no redirect, and never sends a request twice. The caller closes the response."""
-        origin = request.url.scheme, request.url.netloc
-        if (making := self._connectors.get(origin)) is None or (making.done() and making.exception()):
-            making = asyncio.get_running_loop().run_in_executor(None, _make_connector, request.url)
-            self._connectors[origin] = making
-        connector = making.result() if making.done() else await asyncio.shield(making)
-        return await connector.send(request)
+        connector = self._connectors.get(request.origin) or await self._make(request)
+        return await connector.send(request, body, watcher)
 
     async def close(self) -> None:
-        for making in list(self._connectors.values()):
-            if making.done() and not making.exception():
-                await making.result().close()
+        for connector in self._connectors.values():
+            connector.close()
+        await asyncio.sleep(0)  # The event loop closes their sockets.
 
-
-def _make_connector(url: httpx2.URL) -> "Connector":
-    """In a thread, since both the import and the reading of certificates are slow."""
-    from trunkline_mcp.network.connector import Connector
-
-    if url.scheme not in ("http", "https") or not url.host:
-        raise httpx2.UnsupportedProtocol("the URL must begin with http:// or https://, and name a host")
-    try:
-        return Connector(url)
-    except BadProxy as error:
-        raise Unreachable(f"could not connect to {url.netloc.decode()}: {error}") from None
+    async def _make(self, request: Request) -> Connector:
+        async with self._making:
+            if request.origin not in self._connectors:
+                self._connectors[request.origin] = await asyncio.to_thread(Connector, request.url)
+        return self._connectors[request.origin]
 
 
 def new_client() -> httpx2.AsyncClient:
@@ -68,7 +55,7 @@ class _Transport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         headers = CIMultiDict((name.decode(), value.decode()) for name, value in request.headers.raw)
         response = await self._connectors.send(
-            Request(request.method, request.url, headers, await request.aread(), silence_sec=_SILENCE_SEC)
+            Request(request.method, request.url, headers, _SILENCE_SEC), await request.aread()
         )
         return httpx2.Response(response.status_code, headers=response.raw_headers, stream=_Stream(response))
 
@@ -81,7 +68,7 @@ class _Stream(httpx2.AsyncByteStream):
         self._response = response
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._response.aiter_raw()
+        return self._response.raw_pieces()
 
     async def aclose(self) -> None:
         self._response.close()

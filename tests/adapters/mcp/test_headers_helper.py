@@ -43,7 +43,7 @@ async def calls_to(remote):
     client = HttpClient(remote, Credentials(remote))
 
     async def call():
-        async with client.send("POST", {}, CALL) as response:
+        with await client.send("POST", {}, CALL) as response:
             return response.status_code
 
     yield call

@@ -12,14 +12,15 @@ import httpx2
 import pytest
 import trustme
 import uvloop
-from multidict import CIMultiDict
 
 from tests.support import transports
 from tests.support.transports import evidence, text
 from tests.support.world import until
 from trunkline.events.verdict import Reach
+from trunkline_mcp.network import connector
 from trunkline_mcp.network.client import Connectors
 from trunkline_mcp.network.messages import BrokenOff, Request
+from trunkline_mcp.upstream.http.event_stream import EventParser
 
 server, connect = transports.server, transports.connect
 ANSWER = b'{"id":%d,"result":{"content":[{"text":"yes"}]}}'
@@ -73,12 +74,18 @@ async def peer():
         (whole(FIRST, OK + b"X-Long: %s\r\nX-Latin: \xe9\r\n" % (b"x" * 50_000)), None),
         (whole(gzip.compress(FIRST), OK + b"Content-Encoding: gzip\r\n"), None),
         (STREAM + event(FIRST), None),
+        (whole(FIRST, OK + b"Connection: Upgrade\r\nUpgrade: h2\r\n"), None),
+        (whole(FIRST).replace(b"\r\n", b"\n"), None),
+        (whole(FIRST) + whole(b"unasked"), None),
+        (OK + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\nA: b\r\n\r\n" % (len(FIRST), FIRST), None),
+        (whole(FIRST + b" ")[:-1], CLOSED),
+        (OK + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(FIRST), FIRST), CLOSED),
         (whole(FIRST, OK + b"Content-Encoding: gzip\r\n"), ("protocol_error", "SENT", None)),
-        (whole(FIRST, OK + b"X-Long: %s\r\n" % (b"x" * 300_000)), CLOSED),
+        (whole(FIRST, OK + b"X-Long: %s\r\n" % (b"x" * 500_000)), CLOSED),
         (STREAM + b"not a chunk\r\n", CLOSED),
         (b"SSH-2.0-OpenSSH\r\n\r\n", CLOSED),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 async def test_a_response_is_read_however_it_is_framed(peer, connect, response, failure):
     call = (await connect(peer.url, greet=False)).call()
@@ -89,7 +96,7 @@ async def test_a_response_is_read_however_it_is_framed(peer, connect, response, 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_all_that_came_before_a_break_is_read_however_late(scheme, tmp_path, monkeypatch):
-    """On the gateway's own event loop, with more chunks than aiohttp would hold."""
+    """On the gateway's own event loop, with so much that reading is paused."""
     (authority := trustme.CA()).cert_pem.write_to_path(path := tmp_path / "authority.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(path))
     authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
@@ -106,21 +113,34 @@ def test_all_that_came_before_a_break_is_read_however_late(scheme, tmp_path, mon
         connectors, body = Connectors(), b""
         url = httpx2.URL(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}")
         response, connection = await asyncio.gather(
-            connectors.send(Request("GET", url, CIMultiDict())), asyncio.to_thread(begin, listener)
+            connectors.send(Request("GET", url, {})), asyncio.to_thread(begin, listener)
         )
         with connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 200_000)
-            connection.sendall(b"1\r\nx\r\n" * 20_000)
+            connection.sendall(b"64\r\n%s\r\n" % (b"x" * 100) * 1500)
         for _ in range(20):
             await asyncio.sleep(0)
-        with contextlib.closing(response), pytest.raises(BrokenOff):
-            async for chunk in response.aiter_bytes():
-                body += chunk
+        with response, pytest.raises(BrokenOff):
+            while piece := await response.read():
+                body += piece
         await connectors.close()
         return len(body)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert uvloop.run(read_late(listener)) == 20_000
+        assert uvloop.run(read_late(listener)) == 150_000
+
+
+@pytest.mark.parametrize("size", [1, 2, 1000])
+def test_events_are_parsed_wherever_the_stream_is_cut(size):
+    stream = b"\xef\xbb\xbfid: 7\r\nretry: 5\r\n\r\n: hi\n\n"
+    stream += b"event: endpoint\rdata:  a\rdata\r\rid: \0\ndata:b\n\ndata: cut\r"
+    parser, pieces = EventParser(100), [stream[at : at + size] for at in range(0, len(stream), size)]
+    events = [event for piece in pieces for event in parser.feed(piece)]
+    assert events == [
+        (b"message", b"", b"7", 5),
+        (b"endpoint", b" a\n", b"", None),
+        (b"message", b"b", b"", None),
+    ]
 
 
 async def test_a_stream_that_turns_to_nonsense_ends_its_call(peer, connect):
@@ -156,6 +176,24 @@ async def test_a_connection_that_the_server_has_given_up_gets_no_call(peer, conn
     assert text(await call) == "yes"
 
 
+async def test_an_idle_connection_is_closed(peer, connect, monkeypatch):
+    monkeypatch.setattr(connector, "_IDLE_SEC", 0.01)
+    call = (await connect(peer.url, greet=False)).call()
+    connection = await peer.answer(whole(FIRST))
+    assert text(await call) == "yes"
+    assert await asyncio.get_running_loop().sock_recv(connection, 1) == b""
+
+
+async def test_a_cookie_is_sent_back_until_it_is_replaced_or_removed(peer, connect):
+    link, connection, sent = await connect(peer.url, greet=False), None, []
+    for n, cookie in enumerate([b"a=1", b"a=2", b"a=; Max-Age=0", b"b=1"], 1):
+        call = link.call()
+        connection = await peer.answer(whole(ANSWER % n, OK + b"Set-Cookie: %s\r\n" % cookie), connection)
+        await call
+        sent.append(re.findall(rb"Cookie: (.*)\r", peer.request))
+    assert sent == [[], [b"a=1"], [b"a=2"], []]
+
+
 async def test_a_withdrawn_upload_is_broken_off(peer, connect):
     link, size, received = await connect(peer.url, greet=False), 16_000_000, 0
     call = link.request("tools/call", {"text": "x" * size})
@@ -178,8 +216,8 @@ async def test_a_login_in_the_url_and_a_host_in_the_entry_are_sent(peer, connect
     assert sorted(values) == [b"Basic YW5uOnBAc3M=", b"inner.test", b"k"]
 
 
-@pytest.mark.parametrize("name", ["X Key", "X-Key:", ""])
-async def test_a_header_with_an_illegal_name_is_not_sent(server, connect, name):
-    failure = await (await connect(server.url(), greet=False, headers={name: "1"})).call()
+@pytest.mark.parametrize("headers", [{"X Key": "1"}, {"X-Key:": "1"}, {"": "1"}, {"X-Key": "1\r\nX-More: 2"}])
+async def test_an_illegal_header_is_not_sent(server, connect, headers):
+    failure = await (await connect(server.url(), greet=False, headers=headers)).call()
     assert evidence(failure) == ("connect_failed", "UNSENT", None) and "header" in failure.detail
     assert server.requests() == []

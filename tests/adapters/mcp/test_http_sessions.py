@@ -2,10 +2,10 @@
 
 import asyncio
 
-import httpx2
 import pytest
 
 from tests.support import transports
+from tests.support.responses import response_of
 from tests.support.transports import evidence, fall_silent, text
 from tests.support.world import until
 from trunkline.events.verdict import Reach
@@ -40,7 +40,7 @@ async def do(link, *steps):
     ],
 )
 async def test_which_bodies_name_the_session_as_unknown(body, names_it):
-    rejection = await read_rejection(httpx2.Response(404, content=body.encode()), Limits())
+    rejection = await read_rejection(response_of(404, [body.encode()]), Limits())
     assert rejection.names_unknown_session is names_it
 
 

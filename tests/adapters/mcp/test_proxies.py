@@ -20,7 +20,7 @@ from tests.support.world import until
 from trunkline.interfaces.connection import Remote
 from trunkline.interfaces.errors import ConfigError
 from trunkline.wire.limits import Limits
-from trunkline_mcp.network import connector
+from trunkline_mcp.network import dialer
 from trunkline_mcp.network.proxies import proxy_for
 from trunkline_mcp.oauth.login import login
 
@@ -143,7 +143,7 @@ async def test_a_proxy_that_opens_no_tunnel_is_named(connect, monkeypatch, schem
     async with await asyncio.start_server(serve, "127.0.0.1") as listener:
         address = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://{address}")
-        monkeypatch.setattr(connector, "_CONNECT_SEC", 0.05 if is_silent else 30)
+        monkeypatch.setattr(dialer, "_CONNECT_SEC", 0.05 if is_silent else 30)
         failure = await first_call(connect, f"https://{NAME}/mcp")
     assert evidence(failure) == UNSENT
     assert f"{NAME} through the proxy {address} (HTTPS_PROXY): {cause}" in failure.detail

@@ -109,7 +109,7 @@ class GatewayLogin:
         try:
             url = httpx2.URL(self._gateway.url)
             url = url.copy_with(path=url.path.rstrip("/") + PATH)
-            async with client.send("POST", {"content-type": "application/json"}, body, url=url) as response:
+            with await client.send("POST", {"content-type": "application/json"}, body, url=url) as response:
                 return response, await read_body(response, self._gateway.limits)
         except PastLimit as error:
             raise ConfigError(f"the gateway's answer was not read: {error}") from None

@@ -1,10 +1,8 @@
 """Reads HTTP bodies and event streams within the limits: their messages, or their words of refusal."""
 
-import codecs
 import contextlib
-import encodings.utf_8_sig
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 import httpx2
 from msgspec import Struct
@@ -15,12 +13,11 @@ from trunkline.wire.limits import Limits
 from trunkline.wire.lines import EDGE_BYTES, outer_members
 from trunkline.wire.rpc import Unreadable
 from trunkline_mcp.network.messages import Response
+from trunkline_mcp.upstream.http.event_stream import Event, EventParser, EventTooLarge
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 _FIELD_BYTES = 4096
-_EVENT_HEADERS = httpx2.Headers({"content-type": EVENT_STREAM})
-_ANY_REQUEST = httpx2.Request("GET", "/")
 
 
 class PastLimit(Unreadable):
@@ -31,7 +28,7 @@ class PastLimit(Unreadable):
 
 
 def is_event_stream(response: Response) -> bool:
-    media_type: str = response.headers.get("content-type", "").partition(";")[0]
+    media_type = response.headers.get("content-type", "").partition(";")[0]
     return response.is_success and media_type.strip().lower() == EVENT_STREAM
 
 
@@ -45,13 +42,15 @@ def messages_in(text: bytes, limits: Limits) -> list[Json]:
         raise PastLimit(str(error), text) from None
     except codec.Malformed:
         return []
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+    if isinstance(value, list):
+        return [each for each in value if isinstance(each, dict)]
+    return [value] if isinstance(value, dict) else []
 
 
 async def read_body(response: Response, limits: Limits) -> bytes:
     body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
+    while piece := await response.read():
+        body += piece
         if len(body) > limits.max_message_bytes:
             raise PastLimit(_too_large(limits))
     return bytes(body)
@@ -69,51 +68,22 @@ async def read_messages(
 async def read_events(
     response: Response,
     limits: Limits,
-    on_event: Callable[[httpx2.ServerSentEvent], Awaitable[object] | None],
+    on_event: Callable[[Event], Awaitable[object] | None],
     check_utf8: codec.Utf8Check | None = None,
 ) -> None:
     """Reading pauses for whatever `on_event` returns."""
-    stream = _EventStream(_chunks(response, check_utf8))
     # The parser cannot go on past an event that it refuses. With this room, a message that is somewhat too
     # large fails alone, and the stream that it shares with others lives.
-    room = 2 * limits.max_message_bytes + _FIELD_BYTES
+    parser = EventParser(2 * limits.max_message_bytes + _FIELD_BYTES)
     try:
-        async for event in httpx2.EventSource(stream, max_event_size=room):
-            if pause := on_event(event):
-                await pause
-    except httpx2.SSEError:
+        while piece := await response.read():
+            for event in parser.feed(piece):
+                if check_utf8:
+                    check_utf8(event.data)
+                if pause := on_event(event):
+                    await pause
+    except EventTooLarge:
         raise PastLimit(_too_large(limits)) from None
-
-
-class _EventStream(httpx2.Response):
-    """The parser reads only from one of these."""
-
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        super().__init__(200, headers=_EVENT_HEADERS, content=chunks, request=_ANY_REQUEST)
-        self._chunks = chunks
-
-    async def aiter_text(self, chunk_size: int | None = None) -> AsyncGenerator[str, None]:
-        """The inherited method goes through three more layers."""
-        decoder = encodings.utf_8_sig.IncrementalDecoder("replace")
-        async for chunk in self._chunks:
-            yield decoder.decode(chunk)
-        if cut := decoder.decode(b"", final=True):  # Or a CR before half a character would be the last.
-            yield cut
-
-
-async def _chunks(response: Response, check_utf8: codec.Utf8Check | None) -> AsyncIterator[bytes]:
-    """The parser takes a last CR for two line ends, and would pass on the id of an event that was cut off."""
-    last, decoder = b"", codecs.getincrementaldecoder("utf-8")()
-    async for last in response.aiter_bytes():
-        if check_utf8:
-            try:
-                decoder.decode(last)  # A chunk may end inside a character.
-            except UnicodeDecodeError as error:
-                check_utf8(error.object[error.start :])
-                check_utf8 = None
-        yield last
-    if last.endswith(b"\r"):
-        yield b"\n"
 
 
 def _too_large(limits: Limits) -> str:

@@ -10,6 +10,7 @@ from trunkline.events.verdict import Reach
 from trunkline.interfaces.connection import AttemptFailure, Requester
 from trunkline.wire import codec, rpc
 from trunkline_mcp.headers import encode_value, name_of
+from trunkline_mcp.network.messages import Response
 from trunkline_mcp.protocol import VERSION_KEY, meta_of
 from trunkline_mcp.upstream.http.bodies import Rejection
 from trunkline_mcp.upstream.http.evidence import Evidence
@@ -54,6 +55,8 @@ class HttpCall(Struct, eq=False):
     awaits_proof: bool = False
     """It was turned down, and will end by itself once it is known whether it can have run."""
     is_uploaded: bool = False
+    response: Response | None = None
+    """To its POST, if that was a success."""
     rejection: Rejection | None = None
     evidence: Evidence = field(default_factory=Evidence)
     task: asyncio.Task[None] = None  # type: ignore[assignment]
@@ -135,7 +138,8 @@ class HttpCall(Struct, eq=False):
     def _settle(self, reach: Reach) -> None:
         self.evidence.reach = reach
         self._end()
-        self._linger = self.task.get_loop().call_later(_LINGER_SEC, self.task.cancel)
+        if not (self.response and self.response.has_arrived):
+            self._linger = self.task.get_loop().call_later(_LINGER_SEC, self.task.cancel)
 
     def _end(self) -> None:
         self.evidence.is_final = True

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 import httpx2
@@ -30,8 +30,9 @@ class HttpClient:
         self._connectors, self._cookies = Connectors(), Cookies()
         self._configured = CIMultiDict(USUAL_HEADERS)
         self._configured.update(_stripped(dict(remote.headers)))
+        self._last: tuple[object, Request] | None = None
+        """The last request, after what it was made from. The next is most often the same."""
 
-    @contextlib.asynccontextmanager
     async def send(
         self,
         method: str,
@@ -40,8 +41,8 @@ class HttpClient:
         *,
         url: httpx2.URL | None = None,
         call: HttpCall | None = None,
-    ) -> AsyncIterator[Response]:
-        """Yields the response with its body unread. A `call` adds its own headers, and collects the evidence.
+    ) -> Response:
+        """The caller closes the response. A `call` adds its own headers, and collects the evidence.
 
         If a 401 or 403 brings new credentials, the request is tried again unless it may have had effects.
         A redirect may come after a call has run. So a request with effects follows none, and goes straight to
@@ -57,24 +58,32 @@ class HttpClient:
             credentials = await self._credentials.headers()
             common = {**credentials, **headers}
             own = {**common, **call.modern_headers} if call else common
-            with contextlib.closing(await self._send(method, url or self._url, own, body, call)) as response:
+            response = await self._send(method, url or self._url, own, body, call)
+            try:
                 if response.status_code in (401, 403):
                     is_refusal = not call or await self._is_refusal(response, call, common)
                     if call and is_refusal:
                         call.evidence.reach = Reach.REFUSED
-                    if may_renew and await self._credentials.replace(response.status_code, credentials):
-                        may_renew = False
-                        if is_refusal:
-                            continue
-                elif redirects < _MAX_REDIRECTS and (target := redirect_target(response)):
-                    if not has_effects:
-                        url, redirects = target, redirects + 1
-                        continue
+                    if not (may_renew and await self._credentials.replace(response.status_code, credentials)):
+                        return response
+                    if not is_refusal:
+                        return response
+                    may_renew = False
+                elif response.is_success:
+                    if method == "POST" and not has_effects:
+                        self._post_url, self._may_have_moved = url, False
+                    return response
+                elif redirects == _MAX_REDIRECTS or not (target := redirect_target(response)):
+                    return response
+                elif has_effects:
                     self._may_have_moved = True
-                elif method == "POST" and response.is_success and not has_effects:
-                    self._post_url, self._may_have_moved = url, False
-                yield response
-                return
+                    return response
+                else:
+                    url, redirects = target, redirects + 1
+            except BaseException:
+                response.close()
+                raise
+            response.close()
 
     def attempt_failure(self, response: Response, reach: Reach) -> AttemptFailure:
         status, challenge = response.status_code, response.headers.get("www-authenticate")
@@ -92,25 +101,30 @@ class HttpClient:
     async def _send(
         self, method: str, url: httpx2.URL, own: Mapping[str, str], body: bytes, call: HttpCall | None = None
     ) -> Response:
-        headers = self._configured.copy()
-        headers.update(_stripped(own))
-        if url.userinfo and (login := basic_credentials(url)):
-            headers["Authorization"] = login
-        request = Request(method, url, headers, body, call)
-        self._cookies.add_to(request)
-        response = await self._connectors.send(request)
+        response = await self._connectors.send(self._request(method, url, own), body, call)
         self._cookies.take_from(response)
         return response
+
+    def _request(self, method: str, url: httpx2.URL, own: Mapping[str, str]) -> Request:
+        cookie = self._cookies.header_for(url)
+        if self._last and self._last[0] == (method, url, own, cookie):
+            return self._last[1]
+        headers = self._configured.copy()
+        headers.update(_stripped(own))
+        if login := basic_credentials(url):
+            headers["Authorization"] = login
+        if cookie and "cookie" not in headers:
+            headers["Cookie"] = cookie
+        self._last = (method, url, own, cookie), Request(method, url, headers)
+        return self._last[1]
 
     async def _follow_with_ping(
         self, call: HttpCall, headers: Mapping[str, str], url: httpx2.URL | None
     ) -> None:
         own_headers, body = call.ping()
         with contextlib.suppress(httpx2.RequestError, TimeoutError):
-            async with (
-                asyncio.timeout(PING_SEC),
-                self.send("POST", {**headers, **own_headers}, body, url=url),
-            ):
+            async with asyncio.timeout(PING_SEC):
+                (await self.send("POST", {**headers, **own_headers}, body, url=url)).close()
                 self._may_have_moved = False
 
     async def _is_refusal(self, response: Response, call: HttpCall, headers: Mapping[str, str]) -> bool:

@@ -13,6 +13,7 @@ from trunkline_mcp.oauth.credentials import Credentials
 from trunkline_mcp.upstream.http.bodies import EVENT_STREAM, JSON, PastLimit, is_event_stream, read_events
 from trunkline_mcp.upstream.http.call import HttpCall
 from trunkline_mcp.upstream.http.client import within_origin
+from trunkline_mcp.upstream.http.event_stream import Event
 from trunkline_mcp.upstream.http.evidence import broken
 from trunkline_mcp.upstream.http.session_check import SessionCheck
 from trunkline_mcp.upstream.http.transport import HttpTransport
@@ -40,12 +41,12 @@ class OldSseTransport(HttpTransport):
 
     async def _carry(self, call: HttpCall) -> None:
         url = await asyncio.shield(self._endpoint)
-        async with self._client.send("POST", self._headers, call.body, url=url, call=call) as response:
+        with await self._client.send("POST", self._headers, call.body, url=url, call=call) as response:
             await (self._acknowledged(response) if response.is_success else self._turned_down(response, call))
 
     async def _post(self, body: bytes) -> None:
         url = await asyncio.shield(self._endpoint)
-        async with self._client.send("POST", self._headers, body, url=url) as response:
+        with await self._client.send("POST", self._headers, body, url=url) as response:
             await self._acknowledged(response)
 
     async def _leave(self) -> None:
@@ -54,7 +55,7 @@ class OldSseTransport(HttpTransport):
     async def _listen(self) -> None:
         failure = AttemptFailure("connection_closed", Reach.UNSENT, "its event stream has ended")
         try:
-            async with self._client.send("GET", {"Accept": EVENT_STREAM}) as response:
+            with await self._client.send("GET", {"Accept": EVENT_STREAM}) as response:
                 if is_event_stream(response):
                     hear = partial(self._hear, response.request.url)
                     await read_events(response, self._limits, hear, self._check_utf8)
@@ -73,10 +74,11 @@ class OldSseTransport(HttpTransport):
                 failure = broken(error, Reach.UNSENT)
         self._lose(failure, grace=0)  # No answer can come any more.
 
-    def _hear(self, base: httpx2.URL, event: httpx2.ServerSentEvent) -> Awaitable[object] | None:
-        if event.event == "endpoint" and not self._endpoint.done():
-            if (url := within_origin(base, event.data.strip())) is None:
-                raise _ForeignEndpoint(_origin_of(base, event.data.strip()))
+    def _hear(self, base: httpx2.URL, event: Event) -> Awaitable[object] | None:
+        if event.kind == b"endpoint" and not self._endpoint.done():
+            reference = event.data.decode(errors="replace").strip()
+            if (url := within_origin(base, reference)) is None:
+                raise _ForeignEndpoint(_origin_of(base, reference))
             self._endpoint.set_result(url)
         return self._on_event(event)
 

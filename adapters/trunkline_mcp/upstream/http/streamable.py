@@ -21,6 +21,7 @@ from trunkline_mcp.upstream.http.bodies import (
     read_messages,
 )
 from trunkline_mcp.upstream.http.call import HttpCall
+from trunkline_mcp.upstream.http.event_stream import Event
 from trunkline_mcp.upstream.http.evidence import broken
 from trunkline_mcp.upstream.http.session_check import SessionCheck
 from trunkline_mcp.upstream.http.transport import HttpTransport
@@ -44,11 +45,11 @@ class _Bookmark(Struct):
     retry_sec: float = 0.0
     backoff_sec: float = _FIRST_PAUSE_SEC
 
-    def mark(self, event: httpx2.ServerSentEvent) -> None:
-        self.event_id = event.id or self.event_id
+    def mark(self, event: Event) -> None:
+        self.event_id = event.id.decode(errors="replace") or self.event_id
         self.backoff_sec = _FIRST_PAUSE_SEC
-        if event.retry is not None:
-            self.retry_sec = min(max(event.retry, 0), _LONGEST_RETRY_MS) / 1000
+        if event.retry_ms is not None:
+            self.retry_sec = min(event.retry_ms, _LONGEST_RETRY_MS) / 1000
 
     async def pause(self) -> None:
         await asyncio.sleep(max(self.retry_sec, self.backoff_sec))
@@ -80,10 +81,11 @@ class StreamableTransport(HttpTransport):
     async def _carry(self, call: HttpCall) -> None:
         if call.method == "initialize":
             self._session.pop(_SESSION, None)  # One may have come with a refusal.
-        headers, bookmark = _POSTING if call.modern_headers else _POSTING | self._session, _Bookmark()
-        async with self._client.send("POST", headers, call.body, call=call) as response:
+        headers = _POSTING if call.modern_headers else _POSTING | self._session
+        with await self._client.send("POST", headers, call.body, call=call) as response:
             if not response.is_success:
                 return await self._turned_down(response, call)
+            call.response = response
             if call.method == "initialize" and _SESSION.lower() in response.headers:
                 self._session[_SESSION] = response.headers[_SESSION.lower()]
             if not is_event_stream(response):
@@ -92,7 +94,7 @@ class StreamableTransport(HttpTransport):
                 if not call.is_over:
                     call.fail(self._client.attempt_failure(response, call.reach))
                 return None
-            await self._follow(response, bookmark, call)
+            await self._follow(response, bookmark := _Bookmark(), call)
         if call.is_over:
             return None
         detail = "the stream ended before the answer"
@@ -103,7 +105,7 @@ class StreamableTransport(HttpTransport):
     async def _follow(self, response: Response, bookmark: _Bookmark, owner: HttpCall | None) -> None:
         """Read a stream until it ends or breaks, which come to the same."""
 
-        def on_event(event: httpx2.ServerSentEvent) -> Awaitable[object] | None:
+        def on_event(event: Event) -> Awaitable[object] | None:
             bookmark.mark(event)
             return self._on_event(event, owner)
 
@@ -118,7 +120,7 @@ class StreamableTransport(HttpTransport):
         while not call.is_over and len(obstacles) < _RESUME_TRIES:
             await bookmark.pause()
             try:
-                async with self._client.send("GET", self._session | bookmark.headers()) as response:
+                with await self._client.send("GET", self._session | bookmark.headers()) as response:
                     if is_event_stream(response):
                         obstacles.clear()
                         await self._follow(response, bookmark, call)
@@ -136,7 +138,7 @@ class StreamableTransport(HttpTransport):
         while self.is_open:
             is_early, is_refused = not self._is_initialized.is_set(), False
             try:
-                async with self._client.send("GET", self._session | bookmark.headers()) as response:
+                with await self._client.send("GET", self._session | bookmark.headers()) as response:
                     if tried.is_set() and is_event_stream(response):
                         self.reconnected.set()
                     tried.set()
@@ -165,10 +167,9 @@ class StreamableTransport(HttpTransport):
             await (self._is_initialized.wait() if is_refused else bookmark.pause())
 
     async def _post(self, body: bytes) -> None:
-        async with self._client.send("POST", _POSTING | self._session, body) as response:
+        with await self._client.send("POST", _POSTING | self._session, body) as response:
             await self._acknowledged(response)
 
     async def _leave(self) -> None:
         if _SESSION in self._session:
-            async with self._client.send("DELETE", self._session):
-                pass
+            (await self._client.send("DELETE", self._session)).close()

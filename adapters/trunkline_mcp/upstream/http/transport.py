@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
 from itertools import count
 
-import httpx2
 from msgspec.structs import replace
 
 from trunkline.events.record import Json
@@ -30,6 +29,7 @@ from trunkline_mcp.upstream.http.bodies import (
 )
 from trunkline_mcp.upstream.http.call import PING_SEC, HttpCall, modern_headers
 from trunkline_mcp.upstream.http.client import HttpClient
+from trunkline_mcp.upstream.http.event_stream import Event
 from trunkline_mcp.upstream.http.evidence import broken, doubt_about
 from trunkline_mcp.upstream.http.one_way import OneWay
 from trunkline_mcp.upstream.http.session_check import SessionCheck
@@ -261,13 +261,11 @@ class HttpTransport(ABC):
             return rejection.status == 404 and await check.proves_refusal(rejection)
         return rejection.status in (400, 404) and await check.is_gone()
 
-    def _on_event(
-        self, event: httpx2.ServerSentEvent, owner: HttpCall | None = None
-    ) -> Awaitable[object] | None:
+    def _on_event(self, event: Event, owner: HttpCall | None = None) -> Awaitable[object] | None:
         """`owner` is the call on whose own stream the event came. Returns any pause before the next."""
         untaken = len(self._one_way.untaken)
-        if event.event == "message":
-            self._on_message(event.data.encode(), owner)
+        if event.kind == b"message":
+            self._on_message(event.data, owner)
         return self._one_way.pause_if_grown(untaken)
 
     def _on_message(self, text: bytes, owner: HttpCall | None) -> None:

@@ -7,7 +7,10 @@ import urllib.request
 import httpx2
 from msgspec import Struct
 
+from trunkline.wire.loopback import is_loopback
+
 _SCHEMES = ("http", "https", "socks5", "socks5h")
+_UNSPECIFIED = ("0.0.0.0", "::")
 
 
 class BadProxy(Exception):
@@ -32,7 +35,7 @@ def proxy_for(url: httpx2.URL) -> Proxy | None:
     """Raises BadProxy only if the setting that this URL needs is wrong."""
     settings = urllib.request.getproxies()
     key = url.scheme if url.scheme in settings else "all"
-    if key not in settings or _is_loopback(url.host) or _is_exempt(url, settings.get("no", "")):
+    if key not in settings or _is_this_machine(url.host) or _is_exempt(url, settings.get("no", "")):
         return None
     names = [name for name in (f"{key}_proxy", f"{key.upper()}_PROXY") if os.environ.get(name)]
     return _parse(settings[key].strip(), names[0] if names else "the system's settings")
@@ -53,13 +56,9 @@ def _parse(text: str, setting: str) -> Proxy:
     return Proxy(url, setting)
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return f".{host.rstrip('.')}".endswith(".localhost")
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
+def _is_this_machine(host: str) -> bool:
+    """It takes more than `is_loopback`, since a proxy would understand any of these as its own machine."""
+    return is_loopback(host) or host in _UNSPECIFIED or f".{host.rstrip('.')}".endswith(".localhost")
 
 
 def _is_exempt(url: httpx2.URL, no_proxy: str) -> bool:

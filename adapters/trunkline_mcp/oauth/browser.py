@@ -24,7 +24,7 @@ _DONE = b"HTTP/1.0 200 OK\r\nContent-Type: text/plain\r\n\r\nClose this tab and 
 _NOT_FOUND = b"HTTP/1.0 404 Not Found\r\n\r\n"
 
 
-def is_loopback(url: str) -> bool:
+def _can_listen_at(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme == "http" and parts.hostname in _ADDRESSES and parts.port != 0
@@ -43,7 +43,7 @@ async def listen(redirect_uri: str | None) -> Listener[SocketStream]:
 
 
 async def _listen_at(uri: str) -> Listener[SocketStream]:
-    if not is_loopback(uri):
+    if not _can_listen_at(uri):
         raise ConfigError(
             f"the login cannot receive a redirect to {uri}. Set oauth.callback_port to a port, "
             "or oauth.redirect_uri to an address such as http://localhost:8080/callback"

@@ -21,9 +21,9 @@ from pydantic import ValidationError
 
 from trunkline.interfaces.connection import OAuthConfig, Remote
 from trunkline.interfaces.errors import ConfigError
+from trunkline.interfaces.holders import is_secure
 from trunkline_mcp.network.client import new_client
 from trunkline_mcp.oauth import advice, slack
-from trunkline_mcp.oauth.browser import is_loopback
 from trunkline_mcp.oauth.store import TokenStore
 
 _TOKEN_TIMEOUT_SEC = 15
@@ -94,7 +94,7 @@ async def discover(oauth: OAuthConfig, context: StepContext) -> Discovery:
     if not (oauth.token_url and (oauth.authorization_url or oauth.is_unattended)):
         return await OAuthSteps().discover(context)
     urls = [url for url in (oauth.authorization_url, oauth.token_url) if url]
-    if not all(url.startswith("https://") or is_loopback(url) for url in (context.server_url, *urls)):
+    if not all(is_secure(url) for url in (context.server_url, *urls)):
         message = "The server, oauth.authorization_url and oauth.token_url must use HTTPS, or be on loopback"
         raise OAuthError(message, reason="invalid_settings")
     with contextlib.suppress(OAuthError):

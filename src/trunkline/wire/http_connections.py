@@ -1,4 +1,4 @@
-"""The deadlines and caps of an HTTP server's connections. uvicorn limits only the pause between requests.
+"""The deadlines and caps of an HTTP server's connections. They stand in for uvicorn's one timer.
 
 Time is counted in checks, one a second. So a request sets no timer and reads no clock, and a gateway that
 was paused does not blame its clients for the wait.
@@ -112,13 +112,20 @@ class Connection(HttpToolsProtocol):
         is_open = self.cycle is not None and not self.cycle.response_complete
         return bool(self.pipeline or (is_open and self.awaits != "body") or self._buffered())
 
+    @property
+    def current_cycle(self) -> RequestResponseCycle:
+        """That of the request which is being served. uvicorn's `cycle` is the last that has come."""
+        for cycle in self._earlier:
+            if not cycle.response_complete:
+                return cycle
+        return self.cycle
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._all.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._release()
-        self._unset_keepalive_if_required()  # After a reset, uvicorn's timer would hold on to all of this.
         for cycle in self._earlier:  # uvicorn tells only the last of the pipelined requests.
             cycle.disconnected = True
             cycle.message_event.set()
@@ -158,6 +165,12 @@ class Connection(HttpToolsProtocol):
         self.awaits, self.since, self.uploaded, self._head_bytes = "next request", self._all.now, 0, 0
         super().on_message_complete()
 
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def resume_writing(self) -> None:
         self.unread_sec = 0
         super().resume_writing()
@@ -171,7 +184,7 @@ class Connection(HttpToolsProtocol):
         elif self.awaits == "body" and waited > _BODY_SILENCE_SEC:
             self.refuse(408, f"The request's body was silent for {_BODY_SILENCE_SEC} s.")
         elif self.awaits == "next request" and waited > self.timeout_keep_alive:
-            self.abort()  # Any stray byte stops uvicorn's own timer.
+            self.abort()
 
     def check_writing(self) -> None:
         before, self.unsent = self.unsent, self._buffered()

@@ -32,7 +32,7 @@ class Endpoint:
         self.ended.append(name)
 
     async def admit(self, text):
-        self.holders.admit(token := await self.holders.verifier.verify(text))
+        self.holders.admit(token := await self.holders.verifier.verify(text, digest=text))
         return token
 
     async def answer(self, text):

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from trunkline.events.record import Json
 from trunkline.interfaces import audit
 from trunkline.interfaces.front import Gateway
-from trunkline_mcp.front.http.auth import Guard, Refusal, TokenRefused, bearer_token
+from trunkline_mcp.front.http.auth import Guard, OtherToken, Refusal, TokenRefused, bearer_token, no_entry
 
 if TYPE_CHECKING:
     from trunkline_mcp.front.http.oidc.holders import Holders, ServedClients
@@ -46,12 +46,11 @@ class Access:
     async def identify(self, headers: Mapping[str, str], user: Callable[[], int | None]) -> Caller:
         """Raises Refusal."""
         while True:
-            try:
-                return Caller(self._guard.check(headers, user))
-            except TokenRefused as refusal:
-                if (holders := self._holders) is None or refusal.reason != "unknown":
-                    raise
-            token = await holders.verifier.verify(bearer_token(headers))
+            if not isinstance(found := self._guard.check(headers, user), OtherToken):
+                return Caller(found)
+            if (holders := self._holders) is None:
+                raise no_entry("unknown")
+            token = await holders.verifier.verify(bearer_token(headers), found.digest)
             if holders is self._holders:  # Or `oidc` was edited while a key was fetched.
                 holders.admit(token)
                 return Caller(token.client, token)

@@ -19,7 +19,8 @@ from trunkline_mcp.front import revisions
 from trunkline_mcp.front.connection import Client
 from trunkline_mcp.front.http.access import METADATA_PATH, Access, Caller
 from trunkline_mcp.front.http.auth import Guard, Refusal, TokenRefused
-from trunkline_mcp.front.http.responses import Outbox, Receive, Send, send_whole
+from trunkline_mcp.front.http.connection import ClientConnection, Reply
+from trunkline_mcp.front.http.responses import Receive, RequestOutbox, Send, send_whole
 from trunkline_mcp.front.http.sessions import HttpSessions, new_session
 from trunkline_mcp.front.tasks.running import RunningTasks
 
@@ -87,24 +88,27 @@ class HttpApp:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         message = caller = None
         try:
-            if (path := scope["path"].rstrip("/")) == f"{PATH}/login":
-                await self._serve_login(scope, headers, receive, send)
+            if (path := scope["path"].rstrip("/")) != PATH:
+                await self._serve_other(path, scope, headers, receive, send)
                 return
-            if path != PATH:
-                await self._serve_other(path, scope["method"], headers, receive, send)
-                return
-            tokens, user = self._gateway.client_tokens, scope["state"]["user"]
+            connection: ClientConnection = scope["state"]["connection"]
+            reply, user = connection.new_reply(), connection.user
+            if connection.flow.write_paused:  # A client that does not read its answers gets no more.
+                await connection.flow.drain()
+            tokens = self._gateway.client_tokens
             caller = await self._access.identify(headers, user)
             if scope["method"] == "POST":
-                message = await self._read_body(headers, receive)
+                message = self._decode(await self._read_body(headers, receive))
                 if self._gateway.client_tokens is not tokens:  # The config was edited during the upload.
                     caller = await self._access.identify(headers, user)
                 self._access.confirm(caller)
-                await self._post(message, caller, headers, receive, send)
+                await self._post(message, caller, headers, reply, send)
             elif scope["method"] == "GET" and _SESSION in headers:
                 standing = self.sessions.find(headers[_SESSION], caller.name).standing
                 with self._access.lapse_of(caller) as lapse:
-                    await standing.carry(receive, send, {}, is_modern=False, until=lapse)
+                    if lapse:
+                        lapse.add_done_callback(lambda _: reply.give_up())
+                    await standing.stream(reply, {})
             elif scope["method"] == "DELETE" and _SESSION in headers:
                 self.sessions.close(
                     self.sessions.find(headers[_SESSION], caller.name), "the client ended its session"
@@ -127,11 +131,11 @@ class HttpApp:
     async def _serve_login(
         self, scope: Mapping[str, Any], headers: _Headers, receive: Receive, send: Send
     ) -> None:
-        identify = partial(self._access.identify, headers, scope["state"]["user"])
+        identify = partial(self._access.identify, headers, scope["state"]["connection"].user)
         await identify()
         if scope["method"] != "POST":
             raise Refusal(405, "This is for `trunkline login --gateway`.", {"allow": "POST"})
-        body = await self._read_bytes(headers, receive)  # It holds tokens, so it is not traced.
+        body = await self._read_body(headers, receive)  # It holds tokens, so it is not traced.
         self._open_logins += 1
         try:
             # The SDK is slow to import, and other clients' calls go on meanwhile.
@@ -145,13 +149,15 @@ class HttpApp:
         await send_whole(send, 200, codec.encode(answer), {"cache-control": "no-store"})
 
     async def _serve_other(
-        self, path: str, method: str, headers: _Headers, receive: Receive, send: Send
+        self, path: str, scope: Mapping[str, Any], headers: _Headers, receive: Receive, send: Send
     ) -> None:
-        if path == "/control":
+        if path == f"{PATH}/login":
+            await self._serve_login(scope, headers, receive, send)
+        elif path == "/control":
             self._guard.check_operator(headers)
-            if method != "POST":
+            if scope["method"] != "POST":
                 raise Refusal(405, "Send JSON-RPC with POST.", {"allow": "POST"})
-            body = await self._answer_control(await self._read_bytes(headers, receive))
+            body = await self._answer_control(await self._read_body(headers, receive))
             await send_whole(send, 200 if body else 202, body, {})
         elif path == "/metrics":
             self._guard.check_operator(headers)
@@ -193,8 +199,7 @@ class HttpApp:
         failing = {REDACTOR.text(name): REDACTOR.text(error) for name, error in failing_tasks().items()}
         return {"failingTasks": failing} if failing else {}
 
-    async def _read_body(self, headers: _Headers, receive: Receive) -> Any:
-        body = await self._read_bytes(headers, receive)
+    def _decode(self, body: bytes) -> Any:
         if trace.recorder:
             trace.recorder("client", "in", body.replace(b"\n", b" "))
         try:
@@ -202,26 +207,25 @@ class HttpApp:
         except codec.Malformed as error:
             raise rpc.RpcError(rpc.PARSE_ERROR, f"Refused: {error}") from None
 
-    async def _read_bytes(self, headers: _Headers, receive: Receive) -> bytes:
+    async def _read_body(self, headers: _Headers, receive: Receive) -> bytes:
         # A web page cannot send this type to another origin without asking first.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise Refusal(415, "Send the header Content-Type: application/json.")
-        limit, body, has_more = self._limits.max_message_bytes, bytearray(), True
-        while has_more:
-            if max(len(body), int(headers.get("content-length", 0))) > limit:
-                break
+        limit, pieces, size = self._limits.max_message_bytes, [], 0
+        is_declared_small = int(headers.get("content-length", 0)) <= limit
+        while is_declared_small:
             part = await receive()
             if part["type"] == "http.disconnect":
                 raise Refusal(400, "The request was cut off.")
-            body += part.get("body", b"")
-            has_more = part.get("more_body", False)
-        if has_more or len(body) > limit:
-            raise Refusal(413, f"The message is past the limit of {limit} bytes (limits.max_message_bytes).")
-        return bytes(body)
+            pieces.append(part["body"])
+            size += len(part["body"])
+            if size > limit:
+                break
+            if not part["more_body"]:
+                return b"".join(pieces)
+        raise Refusal(413, f"The message is past the limit of {limit} bytes (limits.max_message_bytes).")
 
-    async def _post(
-        self, message: Any, caller: Caller, headers: _Headers, receive: Receive, send: Send
-    ) -> None:
+    async def _post(self, message: Any, caller: Caller, headers: _Headers, reply: Reply, send: Send) -> None:
         if self._is_closed:
             raise Refusal(503, "The gateway is closing.")
         items = message if isinstance(message, list) else [message]
@@ -233,7 +237,7 @@ class HttpApp:
         version = headers.get("mcp-protocol-version", protocol.LEGACY[0])
         if isinstance(message, dict) and (version == protocol.MODERN or revisions.is_modern(method, params)):
             if "request" in kinds:
-                await self._post_modern(caller, message, params, headers, receive, send)
+                await self._post_modern(caller, message, params, headers, reply)
             else:  # Clients share this hub, so a cancel by id could hit another's request.
                 await send_whole(send, 202, b"", {})
             return
@@ -244,30 +248,35 @@ class HttpApp:
         session = self.sessions.open(name) if is_opening else self.sessions.find(headers.get(_SESSION), name)
         if isinstance(message, list) and not session.client.peer.takes_batches:
             raise rpc.RpcError(rpc.INVALID_REQUEST, "Only revision 2025-03-26 has batches. Send one message.")
-        outbox = Outbox(ends_with_answer=True)
-        session.client.peer.through(outbox).route(message, b"")
-        if "request" in kinds:  # In this era, a dropped stream does not cancel its request.
-            await outbox.carry(receive, send, {_SESSION: session.id} if is_opening else {}, is_modern=False)
-        else:
+        if "request" not in kinds:
+            session.client.peer.route(message, b"")
             await send_whole(send, 202, b"", {})
+            return
+        outbox = RequestOutbox(reply, {_SESSION: session.id} if is_opening else {}, is_modern=False)
+        session.client.peer.through(outbox).route(message, b"")
+        await outbox.carry()  # In this era, a dropped stream does not cancel its request.
 
     async def _post_modern(
-        self, caller: Caller, message: Json, params: Json, headers: _Headers, receive: Receive, send: Send
+        self, caller: Caller, message: Json, params: Json, headers: _Headers, reply: Reply
     ) -> None:
         client = self._modern_client(caller.name)
-        hub = client.methods_for(protocol.meta_of(params).get(protocol.CAPABILITIES_KEY)).hub
-        _check_headers(headers, message["method"], params, hub)
-        outbox = Outbox(ends_with_answer=True)
+        meta = protocol.meta_of(params)
+        if isinstance(version := meta.get(protocol.VERSION_KEY), str):
+            _require(headers, "MCP-Protocol-Version", version)
+        revisions.check_modern(params)
+        hub = client.methods_for(meta[protocol.CAPABILITIES_KEY]).hub
+        _check_mirrors(headers, message["method"], params, hub)
+        outbox = RequestOutbox(reply, {}, is_modern=True)
         request = rpc.Request(client.peer.through(outbox), message["id"], message["method"], params)
         client.on_request(request)
         try:
             if request.method != "subscriptions/listen":  # Ending a call early would leave it in doubt.
-                await outbox.carry(receive, send, {}, is_modern=True)
+                await outbox.carry()
                 return
             with self._access.lapse_of(caller) as lapse:
                 if lapse:
                     lapse.add_done_callback(lambda _: client.cancel(request, "its token has lapsed"))
-                await outbox.carry(receive, send, {}, is_modern=True)
+                await outbox.carry()
         finally:
             client.cancel(request, "the client closed its connection")
 
@@ -279,17 +288,15 @@ def _note_rejection(caller: Caller, message: object, status: int) -> None:
     record.end("rejected", httpStatus=status)
 
 
-def _check_headers(given: Mapping[str, str], method: str, params: Json, hub: ClientHub) -> None:
+def _check_mirrors(given: Mapping[str, str], method: str, params: Json, hub: ClientHub) -> None:
     """A modern request repeats parts of its body in headers, for proxies to route by."""
-    version = protocol.meta_of(params).get(protocol.VERSION_KEY)
-    if isinstance(version, str):
-        _require(given, "MCP-Protocol-Version", version)
-    revisions.check_modern(params)
     _require(given, "Mcp-Method", method)
     if (name := headers.name_of(method, params)) is not None:
         _require(given, "Mcp-Name", name)
     schema = hub.input_schema(name or "") if method == "tools/call" else None
     if not schema or not isinstance(arguments := params.get("arguments"), dict):
+        return
+    if b"x-mcp-header" not in codec.encode(schema):  # That takes far less time than a walk through it.
         return
     if (mirrored := headers.param_headers(schema, arguments)) and not headers.header_flaw(schema):
         for header, value in mirrored.items():

@@ -1,15 +1,15 @@
 """Decides where the HTTP endpoint may listen, and which requests may reach it. No I/O."""
 
 import hashlib
-import ipaddress
 import os
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from trunkline.interfaces.errors import ConfigError
 from trunkline.interfaces.front import CLIENT_VARIABLE, OPERATOR_VARIABLE
+from trunkline.wire.loopback import is_loopback
 from trunkline.wire.posix.socket_owner import our_user
 
 Reason = Literal[
@@ -54,6 +54,16 @@ class TokenRefused(Refusal):
         self.client = client
 
 
+class OtherToken(NamedTuple):
+    """A request's token is none of the static ones. It gets in only if the issuer vouches for it."""
+
+    digest: str
+
+
+def no_entry(reason: Reason) -> TokenRefused:
+    return TokenRefused(reason, f"Send your token, or the gateway's {CLIENT_VARIABLE}, as a bearer token.")
+
+
 class Guard:
     def __init__(
         self,
@@ -81,7 +91,7 @@ class Guard:
         self._credentials = self._current_credentials()
         if self._operators and (self._operators == self._token or self._client_with(self._operators)):
             raise ConfigError(f"{OPERATOR_VARIABLE} and a client's token are equal. Give each its own.")
-        if not _is_loopback(self.host) and not self._needs_token:
+        if not is_loopback(self.host) and not self._needs_token:
             raise ConfigError(
                 f"--http {address} would let others use your tools. Set {CLIENT_VARIABLE} first."
             )
@@ -104,7 +114,7 @@ class Guard:
         old, self._credentials = self._credentials, self._current_credentials()
         return [name for name, digest in old.items() if self._credentials.get(name) != digest]
 
-    def check(self, headers: Mapping[str, str], user: Callable[[], int | None]) -> str | None:
+    def check(self, headers: Mapping[str, str], user: Callable[[], int | None]) -> str | OtherToken | None:
         """Returns the client's name, if it has one. `user` says who connected, if that can be known."""
         self._check_site(headers)
         if not self._needs_token:
@@ -116,8 +126,9 @@ class Guard:
         name = self._client_with(given)
         if given != self._operators and (name or given == self._token or not self._needs_token):
             return name
-        text = f"Send your token, or the gateway's {CLIENT_VARIABLE}, as a bearer token."
-        raise TokenRefused("unknown" if given else "missing", text)
+        if given and self._has_oidc():
+            return OtherToken(given)
+        raise no_entry("unknown" if given else "missing")
 
     def check_operator(self, headers: Mapping[str, str]) -> None:
         self._check_site(headers)
@@ -152,11 +163,11 @@ def _stranger(user: int | None) -> Refusal:
 @lru_cache(maxsize=16)  # Parsing the addresses would be a tenth of a call's cost.
 def _check_site(ours: str, host: str, origin: str | None) -> None:
     """A web page can make a browser send requests to loopback, under the page's own Host and Origin."""
-    is_local = _is_loopback(ours)
-    if is_local and not _is_loopback(_host_of(f"//{host}")):
+    is_local = is_loopback(ours)
+    if is_local and not is_loopback(_host_of(f"//{host}")):
         raise Refusal(403, "The Host header does not name this machine. Use localhost or 127.0.0.1.")
     if origin is not None and not (
-        _is_loopback(_host_of(origin)) if is_local else origin.endswith(f"//{host}")
+        is_loopback(_host_of(origin)) if is_local else origin.endswith(f"//{host}")
     ):
         raise Refusal(403, "Requests from that Origin are not taken.")
 
@@ -180,10 +191,3 @@ def _host_of(url: str) -> str:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

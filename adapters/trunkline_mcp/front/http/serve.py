@@ -1,78 +1,27 @@
 """Serves MCP clients over Streamable HTTP, with uvicorn."""
 
 import asyncio
-import contextlib
 import os
 import socket
 import sys
-from typing import Any, cast
 
 import anyio
 
 from trunkline.interfaces.errors import ConfigError
 from trunkline.interfaces.front import AnswerControl, Gateway
-from trunkline.wire.http_connections import Connection, Connections
+from trunkline.wire.http_connections import Connections
 from trunkline.wire.http_server import HttpServer
 from trunkline.wire.posix.signals import on_stop_signal
-from trunkline.wire.posix.socket_owner import can_name_peers, peers_user
+from trunkline.wire.posix.socket_owner import can_name_peers
 from trunkline.wire.tasks import Tasks
 from trunkline_mcp.front.http.app import PATH, HttpApp
 from trunkline_mcp.front.http.auth import Guard
+from trunkline_mcp.front.http.connection import ClientConnection
 
 # Longer than clients keep an idle connection. Closing one as they reuse it leaves them in doubt.
 _KEEP_ALIVE_SEC = 620
 _MOST_CONNECTIONS = 4096
 _MOST_BUFFERED_BYTES = 128 * 1024 * 1024
-
-
-class _PairingTransport:
-    """Holds a write until the next one or the end of the loop's turn, so a head and a body go as one."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self.is_closing = transport.is_closing
-        self._transport = transport
-        self._soon = asyncio.get_running_loop().call_soon
-        self._held: bytes | None = None
-
-    def write(self, data: bytes) -> None:
-        if (held := self._held) is None:
-            self._held = data
-            self._soon(self._release)
-        else:
-            self._held = None
-            self._transport.writelines((held, data))
-
-    def get_write_buffer_size(self) -> int:
-        return self._transport.get_write_buffer_size() + len(self._held or b"")
-
-    def close(self) -> None:
-        self._release()
-        self._transport.close()
-
-    def _release(self) -> None:
-        held, self._held = self._held, None
-        if held is not None and not self.is_closing():
-            self._transport.write(held)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-
-class _Connection(Connection):
-    """Lets its requests ask who connected. The system is asked once, and only if a request needs to know."""
-
-    _user: int | None = None
-
-    def connection_made(self, transport: Any) -> None:
-        self.app_state = {"user": self._find_user}
-        super().connection_made(cast(asyncio.Transport, _PairingTransport(transport)))
-
-    def _find_user(self) -> int | None:
-        if self._user is None and not self.transport.is_closing():
-            # A copy, since uvloop's stand-in for a socket remembers a peer that has gone.
-            with contextlib.suppress(OSError), self.transport.get_extra_info("socket").dup() as connected:
-                self._user = peers_user(connected)
-        return self._user
 
 
 async def serve(gateway: Gateway, address: str, answer_control: AnswerControl) -> None:
@@ -86,7 +35,7 @@ async def serve(gateway: Gateway, address: str, answer_control: AnswerControl) -
             max(_MOST_BUFFERED_BYTES, 2 * limits.max_message_bytes),
         )
         server = HttpServer(
-            app, connections, _Connection, interface="asgi3", timeout_keep_alive=_KEEP_ALIVE_SEC
+            app, connections, ClientConnection, interface="asgi3", timeout_keep_alive=_KEEP_ALIVE_SEC
         )
         serving = tasks.start(server.serve([listener]))
         closing = tasks.supervise("closing idle sessions", app.sessions.keep_closing_idle)

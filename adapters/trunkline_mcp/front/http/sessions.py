@@ -26,9 +26,7 @@ class HttpSession(Struct):
 
 
 def new_session(gateway: Gateway, name: str | None, tasks: RunningTasks) -> HttpSession:
-    session = HttpSession(
-        Client(gateway, is_alone=False, name=name, tasks=tasks), Outbox(ends_with_answer=False)
-    )
+    session = HttpSession(Client(gateway, is_alone=False, name=name, tasks=tasks), Outbox())
     session.client.peer = rpc.Peer(session.standing, session.client, gateway.limits.max_nesting)
     return session
 

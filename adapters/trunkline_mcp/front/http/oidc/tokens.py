@@ -1,6 +1,5 @@
 """Checks an access token with PyJWT, and remembers what a good one says."""
 
-import hashlib
 import sys
 import time
 from collections import OrderedDict
@@ -35,11 +34,10 @@ class Verifier:
     def __init__(self, settings: OidcConfig, on_keys_withdrawn: Callable[[], None]) -> None:
         self.settings = settings
         self.keys = IssuerKeys(settings.issuer, on_keys_withdrawn)
-        self._known: OrderedDict[bytes, Token] = OrderedDict()
+        self._known: OrderedDict[str, Token] = OrderedDict()
 
-    async def verify(self, text: str) -> Token:
+    async def verify(self, text: str, digest: str) -> Token:
         """A known token may have lapsed since, so its user must ask `check_live`."""
-        digest = hashlib.sha256(text.encode()).digest()
         if token := self._known.get(digest):
             self._known.move_to_end(digest)
             return token

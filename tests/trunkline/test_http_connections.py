@@ -123,6 +123,14 @@ async def test_an_endless_head_or_trailer_is_refused(site, start):
     assert b" 431 " in await reader.readline()
 
 
+@pytest.mark.parametrize(
+    "data", [b"nonsense\r\n", b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"GET /\xff HTTP/1.1\r\n\r\n"]
+)
+async def test_what_is_no_request_is_refused(site, data):
+    reader, _ = await site.connect(data)
+    assert b" 400 " in await reader.read() and not site.running
+
+
 async def test_silent_connections_make_room_before_any_other(site, caplog):
     (stream, _), (idle, writer) = await site.answered(STREAM), await site.answered()
     silent = [await site.connect() for _ in range(20)]

@@ -9,6 +9,7 @@ import logging
 from http import HTTPStatus
 from typing import Any, Literal
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from trunkline.wire.posix.descriptors import current_limit
@@ -133,7 +134,12 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)  # The parser's callbacks clear it, if it was more than a head.
-        super().data_received(data)
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self.refuse(400, "The request is not valid HTTP.")
+            return
         if self._head_bytes > _HEAD_BYTES:
             self.refuse(431, f"The request's head is past the limit of {_HEAD_BYTES} bytes.")
         elif len(self.pipeline) > _MOST_PIPELINED:
@@ -147,11 +153,14 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         if self.cycle is not None and not self.cycle.response_complete:
             self._earlier = [it for it in self._earlier[:_MOST_PIPELINED] if not it.response_complete]
             self._earlier.append(self.cycle)
-        self.awaits, self.since, self._head_bytes = "body", self._all.now, 0
         super().on_headers_complete()
+        self.awaits, self.since, self._head_bytes = "body", self._all.now, 0
+        self.headers = []  # uvicorn would add the trailers to the request's headers.
 
     def on_body(self, body: bytes) -> None:
         self.since, self._head_bytes = self._all.now, 0
@@ -161,6 +170,8 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.awaits == "head":  # It offered an upgrade.
+            return
         self._all.uploaded -= self.uploaded
         self.awaits, self.since, self.uploaded, self._head_bytes = "next request", self._all.now, 0, 0
         super().on_message_complete()
@@ -212,6 +223,23 @@ class Connection(HttpToolsProtocol):
     def abort(self) -> None:
         self._release()
         self.transport.abort()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what is left to parse.
+
+        httptools drops the body of a request that offers an upgrade, as Java's client does by default.
+        So such a request is parsed again, without the offer.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            fields = [b"%s: %s\r\n" % it for it in self.headers if it[0] != b"upgrade"]
+            if len(fields) == len(self.headers):
+                raise httptools.HttpParserError("CONNECT is not served") from None
+            start = self.parser.get_method(), self.url, self.parser.get_http_version().encode()
+            self.parser = httptools.HttpRequestParser(self)
+            return b"%s %s HTTP/%s\r\n%s\r\n%s" % (*start, b"".join(fields), data[offer.args[0] :])
+        return b""
 
     def _buffered(self) -> int:
         return self.transport.get_write_buffer_size()

@@ -19,7 +19,7 @@ from trunkline_mcp.front import revisions
 from trunkline_mcp.front.connection import Client
 from trunkline_mcp.front.http.access import METADATA_PATH, Access, Caller
 from trunkline_mcp.front.http.auth import Guard, Refusal, TokenRefused
-from trunkline_mcp.front.http.connection import ClientConnection, Reply
+from trunkline_mcp.front.http.connection import ClientConnection, Reply, headers_of
 from trunkline_mcp.front.http.responses import Receive, RequestOutbox, Send, send_whole
 from trunkline_mcp.front.http.sessions import HttpSessions, new_session
 from trunkline_mcp.front.tasks.running import RunningTasks
@@ -85,7 +85,7 @@ class HttpApp:
         return self._stateless[name]
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        headers = headers_of(scope)
         message = caller = None
         try:
             if (path := scope["path"].rstrip("/")) != PATH:

@@ -17,6 +17,17 @@ from trunkline.wire.posix.socket_owner import peers_user
 _KEEP_ALIVE_SEC = 15
 
 
+def headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
+    """A proxy may route by any of a repeated `Mcp-*` header's values, so those that differ are all kept."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        if name in headers and name.startswith("mcp-") and headers[name] != value:
+            value = f"{headers[name]}, {value}"
+        headers[name] = value
+    return headers
+
+
 class Reply:
     """The response to one request."""
 

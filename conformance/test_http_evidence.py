@@ -13,6 +13,7 @@ from tests.support.mcp_clients import LEGACY
 from tests.support.remotes import SUPPORT
 from tests.support.transports import evidence
 from trunkline_mcp.network.client import Connectors
+from trunkline_mcp.network.messages import Request
 
 server, connect = transports.server, transports.connect
 PYTHON_SDK = [sys.executable, SUPPORT / "sdk_http_server.py"]
@@ -50,17 +51,18 @@ async def test_a_keyed_call_that_ran_behind_nginx_runs_once_and_keeps_its_key(
 async def test_an_sdks_404_for_an_unknown_session_is_a_refusal(connect, monkeypatch, command, path):
     send, forgotten = Connectors.send, []
 
-    async def send_as_if_forgotten(routes, request):
+    async def send_as_if_forgotten(connectors, request, body, watcher):
         """The first session that a call names is swapped for one that the server never had."""
         in_url = re.search(r"session_id=(\w+)", str(request.url))
         session = in_url[1] if in_url else request.headers.get("mcp-session-id")
-        if b"tools/call" in request.body:
+        if b"tools/call" in body:
             forgotten.append(session)
+        url, headers = request.url, request.headers.copy()
         if session in forgotten and in_url:
-            request.url = request.url.copy_set_param("session_id", "0" * 32)
+            url = url.copy_set_param("session_id", "0" * 32)
         elif session in forgotten:
-            request.headers["mcp-session-id"] = "0" * 32
-        return await send(routes, request)
+            headers["mcp-session-id"] = "0" * 32
+        return await send(connectors, Request(request.method, url, headers), body, watcher)
 
     monkeypatch.setattr(Connectors, "send", send_as_if_forgotten)
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

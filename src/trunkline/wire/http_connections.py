@@ -70,8 +70,7 @@ class Connections:
     def check(self) -> None:
         self.now += 1
         for connection in list(self._open):
-            connection.check_reading()
-            connection.check_writing()
+            connection.check()
         stalled = [it for it in self._open if it.unread_sec >= _STALLED_SEC]
         unsent = sum(it.unsent for it in stalled)
         for connection in sorted(stalled, key=lambda it: -it.unread_sec):
@@ -186,7 +185,8 @@ class Connection(HttpToolsProtocol):
         self.unread_sec = 0
         super().resume_writing()
 
-    def check_reading(self) -> None:
+    def check(self) -> None:
+        """Once a second."""
         waited = self._all.now - self.since
         if self.is_answering:
             self.since = self._all.now
@@ -196,8 +196,6 @@ class Connection(HttpToolsProtocol):
             self.refuse(408, f"The request's body was silent for {_BODY_SILENCE_SEC} s.")
         elif self.awaits == "next request" and waited > self.timeout_keep_alive:
             self.abort()
-
-    def check_writing(self) -> None:
         before, self.unsent = self.unsent, self._buffered()
         self.unread_sec = self.unread_sec + 1 if 0 < before <= self.unsent else 0
 

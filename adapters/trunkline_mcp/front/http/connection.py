@@ -102,8 +102,8 @@ class ClientConnection(Connection):
         if self._reply:
             self._reply.wake()
 
-    def check_writing(self) -> None:
-        super().check_writing()
+    def check(self) -> None:
+        super().check()
         if reply := self._reply:
             reply.silent_sec += 1
             if reply.silent_sec >= _KEEP_ALIVE_SEC:

@@ -1,12 +1,12 @@
 """What the fuzzers found, cut down to the lines that matter."""
 
-import httpx2
 import pytest
 
 from conformance.fuzz import rpc
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import FAILURE, PROMPT, perform
 from tests.support.driver import each
+from tests.support.responses import response_of
 from trunkline.config.servers.reading import read_server
 from trunkline.config.variables import Variables
 from trunkline.wire import codec
@@ -55,11 +55,8 @@ def test_an_event_that_is_relayed_between_runs_belongs_to_none():
 )
 async def test_an_event_that_is_cut_off_at_a_carriage_return_is_not_passed_on(ending, ids):
     stream, events = b"id: 1\r\n\r\nid: 2" + ending, []
-    request, headers = httpx2.Request("GET", "http://127.0.0.1/"), {"content-type": "text/event-stream"}
-    await read_events(
-        httpx2.Response(200, headers=headers, content=stream, request=request), Limits(), events.append
-    )
-    assert [event.id for event in events] == ids
+    await read_events(response_of(200, [stream]), Limits(), events.append)
+    assert [event.id.decode() for event in events] == ids
 
 
 @pytest.mark.parametrize("item", [{"method": None}, {"method": 1, "result": {}}, {"method": 1, "error": {}}])

@@ -114,6 +114,17 @@ async def test_the_server_answers_for_itself(world, wrap):
     assert stderr_of(world).count("mirror is up") == 1  # The refused probe cost no second start.
 
 
+async def test_a_name_that_no_database_takes_costs_neither_its_call_nor_a_later_one(world, wrap):
+    configure(world, {"rules": [{"tool": "shop__denied*", "action": "deny"}]})
+    host = await (await wrap()).greet()
+    done = {"content": []}
+    assert (await host.call("denied \ud83d"))["isError"]
+    for name in ("half \ud83d", "nul \0", "do"):
+        assert await host.call(name, answer={"result": done}) == done
+    names = [it["name"] for it in world.listed("calls")]
+    assert names == ["denied \\ud83d", "half \\ud83d", "nul \\x00", "do"]
+
+
 async def test_what_we_do_not_know_passes_both_ways(world, wrap):
     host = await (await wrap()).greet()
     news = {"jsonrpc": "2.0", "method": "shop/news", "params": {"a": 1}}

@@ -28,6 +28,7 @@ from trunkline.interfaces.errors import StoreError
 from trunkline.interfaces.outcome import Outcome, invalid, not_found, refused
 from trunkline.store.ledger import Entry, Precedents, Recorded, StoredOutcome
 from trunkline.store.repeats import ANSWERS
+from trunkline.store.rows import plain
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,8 @@ class Call:
         self._params = params
         self._requester = requester
         scope = hub.ledger_scope
-        entry = Entry(call_id, scope.session, self.name, identity.server, identity.tool, self.arguments)
+        name = plain(self.name)  # In a wrap, or before a login, it may be any text.
+        entry = Entry(call_id, scope.session, name, identity.server, identity.tool, self.arguments)
         entry.client, entry.is_next_round = scope.client, earlier_rounds is not Reach.UNSENT
         self._record = CallRecord(scope, entry, identity, earlier_rounds)
         if key:

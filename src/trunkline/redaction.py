@@ -167,7 +167,7 @@ class Redactor:
         clean: Any = value
         if isinstance(value, str):
             clean = self.text(value)
-        elif isinstance(value, list):
+        elif isinstance(value, list | tuple):
             clean = [self.value(item) for item in value]
         elif isinstance(value, dict):
             clean = {self.value(key): self.value(item) for key, item in value.items()}

@@ -199,6 +199,12 @@ def test_a_secret_that_is_one_of_our_words_leaves_an_event_readable():
     assert json.loads(redactor.encode(done))["result"] == {"status": "cancelled", "answer": "[redacted]"}
 
 
+def test_a_secret_is_found_in_a_tuple_as_a_python_caller_may_give_one():
+    redactor = Redactor()
+    redactor.add(["hunter2-hunter2"])
+    assert json.loads(redactor.encode({"argv": ("-p", "hunter2-hunter2")})) == {"argv": ["-p", "[redacted]"]}
+
+
 def test_each_line_of_a_key_is_found_alone():
     redactor = Redactor()
     redactor.add(["-----BEGIN KEY-----\nfirst0123456789abcdef\nsecond0123456789abcdef\n-----END KEY-----"])

@@ -1,7 +1,7 @@
 """The tools that a client may use, and exact changes to them."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, Self
 
 from msgspec.structs import replace
 
@@ -28,6 +28,18 @@ class RosterDelta(HubRecord, frozen=True):
     removed: list[str]
     changed: list[str]
     tools: list[RosterTool] | None = None
+
+    @classmethod
+    def from_wire(cls, wire: object) -> Self:
+        """msgspec would read the tools by itself, and drop a newer peer's fields."""
+        if isinstance(wire, dict) and isinstance(tools := wire.get("tools"), list):
+            wire = wire | {"tools": list(map(RosterTool.from_wire, tools))}
+        return super().from_wire(wire)
+
+    def to_wire(self) -> Json:
+        if not (self.tools and any(it.extra for it in self.tools)):
+            return super().to_wire()
+        return self.summary() | {"tools": [it.to_wire() for it in self.tools]}
 
     def explain(self) -> str:
         groups: dict[str, Sequence[str]] = {

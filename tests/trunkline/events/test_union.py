@@ -80,6 +80,12 @@ def test_each_variant_knows_its_keys_and_keeps_unknown_ones(variant):
     assert event.model_extra == {"fromTheFuture": 1}
 
 
+def test_a_tool_inside_a_delta_keeps_unknown_keys():
+    delta = SAMPLES["tool_roster_delta"]["delta"] | {"tools": [{"name": "a", "fromTheFuture": 1, "extra": 2}]}
+    wire = {"type": "tool_roster_delta", "delta": delta}
+    assert parse_event(wire).to_wire() == wire
+
+
 def test_an_unknown_variant_is_skipped_and_a_malformed_one_is_refused():
     assert parse_event({"type": "new"}) is parse_event({"type": []}) is None
     with pytest.raises(ValidationError):

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import time
 from functools import partial
+from pathlib import Path
 
 import anyio
 import pytest
@@ -71,6 +73,21 @@ def test_other_arguments_variables_scripts_and_named_clients_are_other_servers(w
     memory_of(world, env={"SETS": "all"}).keep(offer("all"))
     others = [{"client": "bob"}, {}, {"folder": "b", "args": ["server.py"]}, {"env": {"SETS": "few"}}]
     assert [recalled(memory_of(world, **it)) for it in others] == [None] * 4
+
+
+def test_a_stored_sample_is_found_and_read_whole(world):
+    shutil.copytree(Path(__file__).with_name("samples") / "rosters-1", world.state / "rosters")
+    found = memory_of(world, "/project", args=["--all"], env={"REGION": "eu"}).recall()
+    assert found.offer == Offer(
+        [{"name": "charge", "inputSchema": {"type": "object"}}],
+        {"tools": {}, "prompts": {}},
+        "Charge once.",
+        {"prompts/list": [{"name": "refund"}]},
+        {"initialize 2025-06-18": {"result": {"protocolVersion": "2025-06-18"}}},
+    )
+    sample = files(world)
+    memory_of(world, "/project", args=["--all"], env={"REGION": "eu"}).keep(offer("new"))
+    assert files(world) == sample
 
 
 def test_no_secret_is_kept_and_a_new_token_is_the_same_server(world):

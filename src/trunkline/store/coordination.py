@@ -5,10 +5,18 @@ import time
 from collections import OrderedDict
 from typing import Protocol
 
-from trunkline.interfaces import front
 
+class Coordination(Protocol):
+    @property
+    def signing_key(self) -> bytes | None:
+        """None until the store that holds it has been reached."""
 
-class Coordination(front.Coordination, Protocol):
+    async def join(self) -> None:
+        """Wait until there is a signing key. Raises StoreError."""
+
+    async def spend(self, signature: str, lifetime_sec: float) -> bool:
+        """Whether this is the first use of something signed. Raises StoreError."""
+
     async def take_turn(self, client: str, per_minute: int) -> bool:
         """Whether the client may make a call now. A whole minute's may come at once. Raises StoreError."""
 

@@ -181,8 +181,9 @@ async def test_the_gateway_changes_only_names(world, real, client, front):
         [extra] = [tool for tool in tools if tool["name"] == "real__trigger-url-elicitation"]
         tools.remove(extra)
     is_modern = client is python_modern
-    for tool in direct[0]["result"]["tools"]:  # No client needs tasks, and 2026-07-28 has no such field.
-        if is_modern:
+    for tool in direct[0]["result"]["tools"]:
+        tool.get("outputSchema", {}).pop("$schema", None)  # Some clients refuse draft 7 by its name.
+        if is_modern:  # No client needs tasks, and 2026-07-28 has no such field.
             tool.pop("execution", None)
         elif tool.get("execution") == {"taskSupport": "required"}:
             tool["execution"] = {"taskSupport": "optional"}

@@ -1,5 +1,7 @@
 """What a listed item is repaired to, and what an input schema is rewritten to."""
 
+import json
+
 import pytest
 from jsonschema import Draft202012Validator
 
@@ -8,6 +10,7 @@ from trunkline.hub.listing.items import repaired_item, repaired_tool
 from trunkline.hub.listing.providers import rewrite
 from trunkline.hub.servers.tool_list import Listing
 
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 
 
@@ -16,7 +19,7 @@ def holding(**properties):
 
 
 def test_a_sound_tool_is_the_same_object_with_its_unknown_fields():
-    schema = holding(id={"$ref": "#/$defs/a~1b"}, const={"pattern": r"^\p{L}(?!x)$"}) | {
+    schema = holding(id={"$ref": "#/$defs/a~1b"}, const={"pattern": r"^[(?!\[]\\1$"}) | {
         "$defs": {"a/b": TEXT}
     }
     sound = tool("t", inputSchema=schema, outputSchema=schema, vendor=None, annotations={"own": None})
@@ -50,6 +53,7 @@ def test_a_bad_field_is_repaired_and_named(sent, listed):
         ({"pattern": "(?P<year>.)"}, "JavaScript"),
         ({"pattern": r"\_"}, "JavaScript"),
         ({"pattern": r"\b+"}, "JavaScript"),
+        ({"items": [TEXT]}, "items"),
         ({"nullable": True}, "nullable"),
         ({"type": "int"}, "type"),
         (holding(type="string"), "properties"),
@@ -57,6 +61,28 @@ def test_a_bad_field_is_repaired_and_named(sent, listed):
 )
 def test_an_output_schema_that_would_not_compile_is_left_out(inner, cause):
     repaired, [note] = repaired_tool(tool("t", outputSchema=holding(a=inner)))
+    assert (repaired, cause in note) == (tool("t"), True)
+
+
+def test_an_output_schema_that_means_the_same_in_2020_12_names_no_older_dialect():
+    schema = holding(
+        a={"pattern": r"^\p{L}(?!x)$"}, dependencies={"$ref": "#/properties/a", "description": "The same."}
+    )
+    assert repaired_tool(tool("t", outputSchema=schema | DRAFT_7)) == (tool("t", outputSchema=schema), [])
+    current = tool("t", outputSchema=schema | {"$schema": "https://json-schema.org/draft/2020-12/schema"})
+    assert repaired_tool(current) == (current, [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        (DRAFT_7 | holding(a={"dependencies": {"b": ["c"]}}), '"dependencies"'),
+        (DRAFT_7 | holding(a=TEXT, b={"$ref": "#/properties/a", "maxLength": 1}), "beside a $ref"),
+        (holding(a=TEXT) | {"$schema": "http://json-schema.org/draft-04/schema#"}, "draft-04"),
+    ],
+)
+def test_any_other_in_an_older_dialect_is_left_out(schema, cause):
+    repaired, [note] = repaired_tool(tool("t", outputSchema=schema))
     assert (repaired, cause in note) == (tool("t"), True)
 
 
@@ -78,6 +104,14 @@ def test_prompts_and_resources_are_repaired():
     assert repaired_item("prompts/list", prompt) == {"name": "p", "arguments": [{"name": "a"}]}
     resource = {"uri": "a://b", "size": 1.5, "annotations": {"lastModified": "2026-01-02T03:04:05"}}
     assert repaired_item("resources/list", resource) == {"uri": "a://b", "name": "a://b", "annotations": {}}
+
+
+@pytest.mark.xfail(strict=True, reason="Every rewrite is reported as a flaw, and this schema has none.")
+def test_a_tool_without_arguments_gets_the_properties_that_openai_demands():
+    listing = Listing()
+    listing.add(tool("t"))
+    assert listing.rewrites["t"].schema == holding()
+    assert listing.repairs(with_rewrites=True) == []
 
 
 def test_a_union_becomes_one_object_that_requires_what_every_branch_does():
@@ -110,6 +144,13 @@ def test_an_argument_that_refers_into_another_branch_keeps_its_type():
         (holding(a={"oneOf": [{"$ref": "#/$defs/Gone"}, TEXT]}), {"a": ""}, "Gone"),
         (holding(a={"not": {"type": "int"}}), {"a": ""}, "int"),
         (holding(a={"$id": "#/properties/a"}), {"a": 1}, "$id"),
+        (holding(a={"not": {"pattern": "^(?!x)"}}), {"a": "x"}, "(?!x)"),
+        ({"patternProperties": {"^(?!_)": TEXT}, "additionalProperties": False}, {"a": ""}, "(?!_)"),
+        (
+            holding(a={"allOf": [{"patternProperties": {"^(?!_)": TEXT}}], "unevaluatedProperties": False}),
+            {"a": {"b": ""}},
+            "(?!_)",
+        ),
         (holding(a={"type": "array"}), {"a": [1]}, "items"),
         (holding(a={"type": "array", "items": [TEXT, NUMBER]}), {"a": ["", 1]}, "number"),
         (holding(a={"required": True, "exclusiveMinimum": True}), {"a": 1}, "exclusiveMinimum"),
@@ -122,3 +163,13 @@ def test_a_rewritten_schema_is_valid_takes_the_same_calls_and_says_what_it_lost(
     Draft202012Validator(found.schema).validate(arguments)
     assert rewrite(found.schema) is None
     assert words in f"{found.words} {found.schema}"
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["^(?!null$)", "[a](?<=a)", r"^[a[\]|@]+$", r"^[\p{L} ]+$", r"(a)\1", r"^https\:", "(?P<year>.)", "["],
+)
+def test_a_pattern_that_a_provider_cannot_compile_is_put_in_words(pattern):
+    found = rewrite(holding(a=TEXT | {"pattern": pattern}))
+    words = f'The server\'s schema also says: {{"pattern":{json.dumps(pattern)}}}'
+    assert found.schema == holding(a=TEXT | {"description": words})

@@ -9,6 +9,7 @@ import re
 from msgspec import Struct
 
 from trunkline.events.record import Json
+from trunkline.hub.listing.patterns import is_portable
 from trunkline.hub.listing.schemas import UNIONS, as_object, is_valid, target_of, with_inner
 from trunkline.text import clip
 from trunkline.wire import codec
@@ -150,6 +151,8 @@ class _Rewriter:
             schema = schema | {"properties": {name: as_object(it) for name, it in properties.items()}}
         lost = {key: it for key, it in schema.items() if self._is_refused(key, it, root)}
         self.causes += [f'an unusable "{keyword}"' for keyword in lost]
+        if "patternProperties" in lost:  # Or the names that it allowed might be refused.
+            lost["additionalProperties"] = schema.get("additionalProperties")
         losses, self._losses = self._losses, self._losses + len(lost)
         plain = with_inner(_without(schema, *lost) if lost else schema, lambda it: self.valid(it, root))
         if self._losses > losses:  # Under these keywords, a looser schema would refuse more.
@@ -158,6 +161,8 @@ class _Rewriter:
                     lost[keyword] = schema[keyword]
                     branches = plain.pop(keyword)
                     plain |= {"anyOf": branches} if keyword == "oneOf" and "anyOf" not in plain else {}
+        if "patternProperties" in lost:
+            plain["additionalProperties"] = True
         kind = plain.get("type")
         if "items" not in plain and "array" in (kind if isinstance(kind, list) else [kind]):
             self.causes.append("an array without items")
@@ -170,4 +175,8 @@ class _Rewriter:
     def _is_refused(self, keyword: str, value: object, root: Json) -> bool:
         if keyword == "$ref":
             return target_of(value, root) is None
+        if keyword == "pattern" and isinstance(value, str):
+            return not is_portable(value)
+        if keyword == "patternProperties" and isinstance(value, dict) and not all(map(is_portable, value)):
+            return True
         return not is_valid(keyword, value) or (keyword == "items" and isinstance(value, list))

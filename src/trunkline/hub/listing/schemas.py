@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from trunkline.events.record import Json
+from trunkline.hub.listing.patterns import compiles_in_javascript
 from trunkline.text import head
 
 UNIONS = ("allOf", "anyOf", "oneOf")
@@ -30,8 +31,13 @@ _AJV_REFUSES = frozenset(
 _MOST_BRANCHES = 500  # Ajv nests its code once for each, and for each reference that it follows.
 _MOST_GROUPS = 200
 _POINTER = re.compile(r"#(/([^%#]|%[0-9A-Fa-f]{2})+)?")
-# What regress takes and Node 22 does not: modifiers, a group's name used twice, and a repeated \b.
-_NODE_REFUSES = re.compile(r"\(\?[-ims]+:|\(\?<(\w+)>.*\(\?<\1>|\\[bB][*+?{]", re.DOTALL)
+_DIALECT = re.compile(r"https?://json-schema\.org/(?:draft/(2020-12|2019-09)|draft-(0[67]))/schema#?")
+# An older dialect and 2020-12 do not read these alike.
+_CHANGED = frozenset(
+    {"dependencies", "dependentRequired", "dependentSchemas", "prefixItems", "minContains", "maxContains"}
+    | {"unevaluatedItems", "unevaluatedProperties", "$recursiveRef", "$dynamicRef"}
+)
+_ANNOTATIONS = frozenset({"title", "description", "default", "examples", "$comment", "$defs", "definitions"})
 
 
 def is_a(*kinds: type) -> Callable[[object], bool]:
@@ -149,12 +155,18 @@ def as_object(schema: object) -> Json:
 def compilable(schema: Json) -> tuple[Json, str | None]:
     """An output schema as it may be listed, or else what it has that forbids that.
 
-    Clients hold results to it, so one with a flaw is never guessed at.
+    Clients hold results to it, so one with a flaw is never guessed at. Some take no dialect but 2020-12,
+    so a schema that means the same in that one loses the name of its own.
     """
-    schema = _without_ids(schema)
+    schema, is_older = _without_ids(schema), False
+    if isinstance(declared := schema.get("$schema"), str):
+        if not (dialect := _DIALECT.fullmatch(declared)):
+            return schema, f"the dialect {head(ascii(declared), 100)}"
+        if is_older := dialect[1] != "2020-12":
+            del schema["$schema"]
     if is_valid("properties", properties := schema.get("properties")):
         schema["properties"] = {name: as_object(it) for name, it in properties.items()}  # type: ignore[union-attr]
-    return schema, next(_flaws(schema), None)
+    return schema, next(_flaws(schema, is_older=is_older), None)
 
 
 def _without_ids(schema: Json) -> Json:
@@ -170,7 +182,7 @@ def _objects(node: object) -> Iterator[Json]:
             yield from _objects(child)
 
 
-def _flaws(root: Json) -> Iterator[str]:
+def _flaws(root: Json, *, is_older: bool) -> Iterator[str]:
     # Ajv reads identifiers even under keywords that it does not know.
     for node in _objects(root):
         yield from (f"the identifier {key}" for key in _IDENTIFIERS if isinstance(node.get(key), str))
@@ -184,6 +196,7 @@ def _flaws(root: Json) -> Iterator[str]:
         if id(schema := waiting.pop()) not in seen:
             seen.add(id(schema))
             yield from _own_flaws(schema)
+            yield from _changes_of_meaning(schema) if is_older else ()
             with_inner(schema, visit)
             if "$ref" in schema and _end_of_references(schema, root) is None:
                 yield f"a $ref to {head(ascii(schema['$ref']), 100)}, which leads to no schema in it"
@@ -202,29 +215,25 @@ def _end_of_references(schema: Json | bool | None, root: Json) -> Json | bool | 
     return None
 
 
+def _changes_of_meaning(schema: Json) -> Iterator[str]:
+    yield from (f'"{it}" in a dialect before 2020-12' for it in schema if it in _CHANGED)
+    if "$ref" in schema and schema.keys() - _ANNOTATIONS != {"$ref"}:  # Draft 7 ignores them.
+        yield "constraints beside a $ref in a dialect before 2020-12"
+
+
 def _own_flaws(schema: Json) -> Iterator[str]:
     for keyword, value in schema.items():
         if not is_valid(keyword, value) or keyword in _AJV_REFUSES:
             yield f'an unusable "{keyword}"'
+        elif keyword == "items" and isinstance(value, list):
+            yield 'a list of "items", which 2020-12 does not allow'
         elif keyword in UNIONS and len(value) > _MOST_BRANCHES:
             yield f"more than {_MOST_BRANCHES} branches in one {keyword}"
         elif keyword in ("pattern", "patternProperties"):
             for pattern in [value] if keyword == "pattern" else value:
-                if not _is_javascript_pattern(pattern):
+                if not compiles_in_javascript(pattern):
                     yield f"the pattern {head(ascii(pattern), 100)}, which JavaScript cannot compile"
         elif keyword == "nullable" and (
             "type" not in schema or (not value and "null" in str(schema["type"]))
         ):
             yield 'a "nullable" that does not fit its type'
-
-
-def _is_javascript_pattern(pattern: str) -> bool:
-    import regress  # Few output schemas have a pattern.
-
-    if pattern.count("(") > _MOST_GROUPS or _NODE_REFUSES.search(pattern):
-        return False
-    try:
-        regress.Regex(pattern, "u")
-    except regress.RegressError:
-        return False
-    return True

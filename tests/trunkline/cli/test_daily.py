@@ -5,7 +5,9 @@ import os
 import click
 import pytest
 
-from tests.support.world import ALLOW_ALL, family_of, mcp, running, server, until
+from tests.adapters.acp.engine.agents import agent
+from tests.adapters.acp.engine.test_sessions import options
+from tests.support.world import ALLOW_ALL, family_of, mcp, read_lines, running, server, until
 from tests.trunkline.sessions.test_switch import call
 from trunkline.cli.run import piped, terminal
 from trunkline.cli.run.transcript import Transcript, diff_lines
@@ -69,6 +71,15 @@ def test_a_piped_prompt_a_mode_and_a_session_that_brings_its_engine(world):
     assert (done.stderr, "Quokka" in found["match"]) == (f"Session {found['sessionId']}\n", True)
     refused = world.cli("run", *config, "--session", found["sessionId"][:8], "--model", "nonesuch", "hi")
     assert (refused.returncode, "Give one of: default" in refused.stderr) == (2, True)
+
+
+def test_the_model_is_chosen_before_the_prompt_is_sent(world):
+    script = {"session/new": options("small"), "session/set_config_option": options("large")}
+    done = world.cli("run", *agent(world, {"hi": [{"say": "Hello."}]}, script), "--model", "Large", "hi")
+    assert (done.returncode, done.stdout) == (0, "Hello.\n")
+    *_, choice, prompt = read_lines(world.project / "agent.log")
+    assert (choice["method"], prompt["method"]) == ("session/set_config_option", "session/prompt")
+    assert (choice["params"]["configId"], choice["params"]["value"]) == ("model", "large")
 
 
 def test_diffs_and_a_commands_output_are_shown_once(capsys):

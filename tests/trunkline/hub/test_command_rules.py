@@ -1,5 +1,9 @@
-"""`command` rules: what they make of a line, judged by tables and by real shells."""
+"""`command` rules: what they make of a line, judged by tables and by real shells.
 
+The variable COMMAND_LINES sets how many random lines the longer run makes.
+"""
+
+import os
 import random
 
 import pytest
@@ -9,6 +13,7 @@ from trunkline.hub.uses import shell
 from trunkline.hub.uses.needs import Policy
 from trunkline.interfaces.permissions import Use
 
+COMMAND_LINES = int(os.environ.get("COMMAND_LINES", 600))
 RULES = [
     *rules("rm *", "git push*", action="deny"),
     *rules("git commit --amend*", action="ask"),
@@ -80,7 +85,8 @@ def test_always_covers_a_prefix_only_where_that_says_what_runs(tmp_path, line, s
     assert [it.scope for it in needs(line, project=tmp_path)] == scopes
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(600, marks=pytest.mark.full)])
+@pytest.mark.timeout(120 + COMMAND_LINES // 10)
+@pytest.mark.parametrize("count", [60, pytest.param(COMMAND_LINES, marks=pytest.mark.full)])
 def test_no_line_that_passes_runs_a_command_that_the_rules_keep_out(tmp_path, count):
     judge, chance = Judge(tmp_path), random.Random(count)
     assert judge.run(SHELLS[0], "ok\n\\bad a >out") == (["ok ", "bad a"], {"bad": "", "push": "", "out": ""})

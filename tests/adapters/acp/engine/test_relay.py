@@ -200,6 +200,17 @@ def test_what_is_not_a_call_arrives_as_it_was_sent():
     assert [it.cost.amount for it in events if it.type == "context_usage"] == [0.5]
 
 
+def test_a_plans_removal_reaches_only_an_editor_with_plans_by_id():
+    entries = [{"content": "a", "status": "pending", "priority": "high"}]
+    sent = [
+        update("plan_update", plan={"type": "items", "planId": "p", "entries": entries}),
+        update("plan_removed", planId="p"),
+    ]
+    events, with_plans = events_of(sent), Abilities(plans=True)
+    assert steps_of(events, with_plans) == steps_of(events, with_plans, is_load=True) == sent
+    assert steps_of(events, Abilities(), is_load=True) == [update("plan", entries=entries)]
+
+
 def test_an_agent_cannot_use_our_keys_or_send_what_would_break_the_editor(monkeypatch):
     monkeypatch.setattr("trunkline_acp.protocol.CONTENT_CHARS", 200)
     sent = [

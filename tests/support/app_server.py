@@ -10,6 +10,7 @@ import sys
 ERA, NAME, PAGE, BUTTON = sys.argv[1:5]
 FLAGS = sys.argv[5:]
 PAGE_TYPE = "text/html;profile=mcp-app"
+POLICY = {"ui": {"csp": {"connectDomains": ["https://example.com"]}}}
 OFFER = {"capabilities": {"tools": {}, "resources": {}}}
 greeted_with = {}
 
@@ -36,12 +37,14 @@ def answer(method, params):
         tools = [show, tool(BUTTON, ui={"visibility": ["app"]}), tool("think", ui={"visibility": ["model"]})]
         return {"tools": tools + [tool(f"extra-{NAME}")] * has_apps}
     if method == "resources/list":
-        return {"resources": [{"uri": PAGE, "name": NAME}] * (has_apps and "--lists-page" in FLAGS)}
+        return {
+            "resources": [{"uri": PAGE, "name": NAME, "_meta": POLICY}]
+            * (has_apps and "--lists-page" in FLAGS)
+        }
     if method == "resources/templates/list":
         return {"resourceTemplates": []}
     if method == "resources/read" and params["uri"] == PAGE:
-        meta = {"ui": {"csp": {"connectDomains": ["https://example.com"]}}}
-        return {"contents": [{"uri": PAGE, "mimeType": PAGE_TYPE, "text": NAME, "_meta": meta}]}
+        return {"contents": [{"uri": PAGE, "mimeType": PAGE_TYPE, "text": NAME, "_meta": POLICY}]}
     if method == "tools/call":
         with open("server.log", "a") as log:
             log.write(json.dumps({"what": "ran", "tool": f"{NAME} {params['name']}"}) + "\n")

@@ -171,3 +171,31 @@ class Forgetful(Handler):
         if self.path == "/registration":
             content |= {"client_id": f"client-{len(self.server.authorizations)}"}
         super().send(status, content, **headers)
+
+
+class FormUnlessAsked(Handler):
+    """As GitHub does, it gives tokens as a form unless the request accepts JSON."""
+
+    def send(self, status, content=None, **headers):
+        if self.path != "/token" or "application/json" in self.headers.get("Accept", ""):
+            return super().send(status, content, **headers)
+        self.send_response(status)
+        self.send_header("Content-Type", "application/x-www-form-urlencoded")
+        self.end_headers()
+        return self.wfile.write(urlencode(content).encode())
+
+
+class QuotedLifetime(Handler):
+    def send(self, status, content=None, **headers):
+        super().send(
+            status, content | {"expires_in": "5250"} if self.path == "/token" else content, **headers
+        )
+
+
+class IssuerWithASlash(Handler):
+    """The MCP server names it without one."""
+
+    def send(self, status, content=None, **headers):
+        if content and "issuer" in content:
+            content |= {"issuer": f"{content['issuer']}/"}
+        super().send(status, content, **headers)

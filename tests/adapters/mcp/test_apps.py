@@ -13,6 +13,7 @@ from trunkline.interfaces.apps import APPS_CAPABILITY
 
 SERVER = str(Path(__file__).parents[2] / "support/app_server.py")
 PAGE = "ui://app/page.html"
+POLICY = {"csp": {"connectDomains": ["https://example.com"]}}
 PATIENT = {"limits": {"server_wait_sec": 30}}
 EVERY_WAY = pytest.mark.parametrize(
     ("transport", "revision", "era"),
@@ -47,7 +48,7 @@ async def models_tools(client):
 
 async def read(client, uri):
     (page,) = (await client.request("resources/read", uri=uri))["contents"]
-    assert (page["uri"], page["_meta"]["ui"]) == (uri, {"csp": {"connectDomains": ["https://example.com"]}})
+    assert (page["uri"], page["_meta"]["ui"]) == (uri, POLICY)
     return page["text"]
 
 
@@ -107,8 +108,8 @@ async def test_a_page_keeps_its_uri_unless_it_is_shared_and_is_listed_as_its_too
     host = await host_of(serve, servers | {"c": app("c", page="ui://c")})
     assert (await tools_of(host))["c__show-c"]["_meta"]["ui"]["resourceUri"] == "ui://c"
     assert await read(host, "ui://c") == "c"
-    listed = [it["uri"] for it in (await host.request("resources/list"))["resources"]]
-    assert listed == [f"ui://trunkline/{name}/{PAGE}" for name in "ab"]
+    listed = [(it["uri"], it["_meta"]["ui"]) for it in (await host.request("resources/list"))["resources"]]
+    assert listed == [(f"ui://trunkline/{name}/{PAGE}", POLICY) for name in "ab"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from tests.support import transports
 from tests.support.http_server import CAPABILITIES, Handler, error
 from tests.support.transports import Caller, evidence, text
-from tests.support.world import until
+from tests.support.world import tool, until
 from trunkline.interfaces.connection import Remote, Requester, ServerLaunch, StartFailure, Target
 from trunkline.wire.limits import Limits
 from trunkline_mcp.upstream.connection import connect as open_connection
@@ -164,7 +164,34 @@ async def test_the_revision_before_the_first_release_is_taken(server, stray):
     assert await works(server.url())
 
 
-@pytest.mark.parametrize("step", [["status", 200], ["head", 204, {}], ["status", 200, JSON, "{}"]])
+@pytest.mark.parametrize("capabilities", [{}, {"tools": [{"name": "work"}]}])
+async def test_tools_are_listed_though_their_capability_is_missing_or_a_list(server, stray, capabilities):
+    result = {"protocolVersion": "2025-11-25", "capabilities": capabilities}
+    stray(lambda it: method_of(it) == "initialize" and [["answer", result]])
+    async with greeted(server.url()) as connection:
+        assert await connection.list_page(None) == ([tool("work")], None)
+
+
+async def test_an_answer_may_be_in_an_array_and_have_a_null_error(server, monkeypatch):
+    usual = Handler.encode
+    monkeypatch.setattr(Handler, "encode", lambda it, message: f"[{usual(it, {'error': None} | message)}]")
+    assert await works(server.url())
+
+
+async def test_an_answer_without_its_blank_line_is_not_taken(server, connect):
+    link = await connect(server.url())
+    ending = await link.call(["stream"], ["raw", 'data: {"jsonrpc": "2.0", "id": 2, "result": {}}\n'])
+    assert evidence(ending) == ("connection_closed", "SENT", None)
+
+
+async def test_a_stream_whose_headers_never_come_holds_nothing_up(server, stray):
+    stray(lambda it: it.verb == "GET" and [["wait"]])
+    assert await works(server.url())
+
+
+@pytest.mark.parametrize(
+    "step", [["status", 200], ["head", 204, {}], ["status", 200, JSON, "{}"], ["status", 200, JSON, "null"]]
+)
 async def test_any_success_acknowledges_a_notification(server, stray, step):
     stray(lambda it: method_of(it) == "notifications/initialized" and [step])
     assert await works(server.url())

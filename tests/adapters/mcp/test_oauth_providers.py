@@ -114,6 +114,13 @@ async def test_slacks_token_is_the_users(start, provider):
     await lasts(remote)
 
 
+@pytest.mark.parametrize(
+    "provider", [providers.FormUnlessAsked, providers.QuotedLifetime, providers.IssuerWithASlash]
+)
+async def test_habits_that_need_no_setting(start, provider):
+    await lasts(entry(start(provider), clientId=None, clientSecret=None))
+
+
 async def test_the_entry_gives_the_endpoints_of_a_server_that_publishes_none(start):
     server = start(providers.Unpublished)
     await fails(entry(server), r"oauth\.authorization_url and oauth\.token_url")

@@ -11,6 +11,7 @@ from datetime import datetime
 import httpx2
 import pytest
 import trustme
+from cryptography import x509
 
 from tests.support import transports
 from tests.support.http_server import Handler
@@ -159,6 +160,29 @@ async def test_a_companys_authority_is_trusted(urls, connect, authority, tmp_pat
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "missing.pem"))
     monkeypatch.setenv(name, str(authority))
     assert text(await first_call(connect, urls["https"])) == "1"
+
+
+async def test_a_certificate_needs_no_key_identifier(server, connect, authority, monkeypatch):
+    """Inspecting proxies leave it out, and Python 3.13 demands it by default."""
+
+    def strict_context():
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    usual = x509.CertificateBuilder.add_extension
+
+    def add_extension(builder, value, critical):
+        return builder if isinstance(value, x509.AuthorityKeyIdentifier) else usual(builder, value, critical)
+
+    monkeypatch.setattr(x509.CertificateBuilder, "add_extension", add_extension)
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    (strict := strict_context()).load_verify_locations(authority)
+    async with behind_tls(server.port, AUTHORITY.issue_cert("127.0.0.1")) as port:
+        with pytest.raises(ssl.SSLCertVerificationError, match="Authority Key Identifier"):
+            await asyncio.open_connection("127.0.0.1", port, ssl=strict)
+        assert text(await first_call(connect, f"https://127.0.0.1:{port}/mcp")) == "1"
 
 
 async def test_so_is_one_in_the_systems_store(urls, connect, authority, monkeypatch):

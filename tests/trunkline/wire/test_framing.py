@@ -118,3 +118,8 @@ def test_the_outer_id_is_found_and_an_inner_one_never_is(payload, order, separat
     for keys, expected in ((order, 5), ([key for key in order if key != "id"], None)):
         text = json.dumps({key: fields[key] for key in keys}, separators=separators).encode()
         assert outer_members(text[:256], text[-256:]).get("id") == expected
+
+
+@pytest.mark.xfail(strict=True, reason="orjson writes them raw, even if the server had escaped them.")
+def test_separators_that_some_clients_take_for_line_ends_are_escaped():
+    assert codec.encode("a\u2028b\u2029") == rb'"a\u2028b\u2029"'

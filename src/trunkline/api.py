@@ -1,5 +1,6 @@
 """Trunkline from Python. What `__all__` names is public, and docs/python.md describes it."""
 
+import json
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -20,6 +21,7 @@ from trunkline.events.ids import new_id
 from trunkline.events.record import Json
 from trunkline.hub import awaitable
 from trunkline.hub import hub as hubs
+from trunkline.hub.calls.call import Call
 from trunkline.interfaces.connection import Requester
 from trunkline.interfaces.engine import EngineError
 from trunkline.interfaces.errors import StoreError
@@ -110,6 +112,7 @@ class Hub:
 
     def __init__(self, hub: hubs.Hub) -> None:
         self._hub = hub
+        self._open_calls: set[Call] = set()
 
     async def tools(self) -> list[Json]:
         """The MCP definitions of the tools, under their exposed names."""
@@ -123,16 +126,25 @@ class Hub:
         self, name: str, arguments: Json | None = None, *, idempotency_key: str | None = None
     ) -> ToolResult:
         """A failure is a result, never an exception. A call that needs the user's permission is held."""
-        codec.encode(arguments)  # What is not JSON raises here, before anything is begun.
-        params = {"name": name, "arguments": arguments or {}}
+        if self._hub.is_closed:
+            raise RuntimeError("This hub is closed.")
+        # Rules and redaction must see what the server will get. What is not JSON raises here.
+        params = {"name": name, "arguments": json.loads(codec.encode(arguments or {}))}
         call = self._hub.new_call(new_id("call"), params, Requester(self), idempotency_key)
-        outcome = await awaitable.finish(call, lambda options: call.settle(None), lambda progress: None)
+        self._open_calls.add(call)
+        try:
+            outcome = await awaitable.finish(call, lambda options: call.settle(None), lambda progress: None)
+        finally:
+            self._open_calls.discard(call)
         text = open_call.end_event(call.id, name, outcome).output_text()
         is_held = outcome.status == "refused" and HELD_KEY in outcome.result.get("_meta", {})
         held = call.id if is_held else None
         return ToolResult(outcome.result, text, outcome.is_error, outcome.failure, outcome.gate, held)
 
     def close(self) -> None:
+        """Each open call ends with its verdict."""
+        for call in list(self._open_calls):
+            call.cancel("its hub was closed")
         self._hub.close()
 
 

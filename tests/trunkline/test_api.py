@@ -91,6 +91,28 @@ async def test_a_hub_gives_verdicts_keeps_rules_and_raises_mistakes_bare(world, 
 
 
 @pytest.mark.full
+async def test_closing_a_hub_ends_its_open_call_and_takes_no_more(world, here):
+    async with open_gateway(config=world.config({"mcpServers": {"files": server()}})[1:]) as gateway:
+        hub = await gateway.open_hub()
+        sent = asyncio.create_task(hub.call("files__hold", {"until": "never"}))
+        await until(lambda: "hold" in world.ran())
+        hub.close()
+        await until(sent.done)
+        with pytest.raises(RuntimeError, match="closed"):
+            await hub.call("files__echo")
+    assert (sent.result().failure.kind, sent.result().failure.delivered) == ("cancelled", "unknown")
+
+
+@pytest.mark.full
+async def test_rules_judge_arguments_as_the_server_gets_them(world, here):
+    rules = [{"tool": "files__echo", "args": {"db": "prod*"}, "action": "deny"}]
+    config = world.config({"mcpServers": {"files": server()}, "rules": rules})[1:]
+    async with open_gateway(config=config) as gateway:
+        hub = await gateway.open_hub()
+        assert (await hub.call("files__echo", {"db": ("prod",)})).gate.disposition == "denied"
+
+
+@pytest.mark.full
 def test_the_first_example_runs_on_symphony(world, model):
     model.script = {"today": [{"text": "Nothing. "}]}
     (world.project / "servers.json").write_text(json.dumps({"mcpServers": {"files": server()}}))

@@ -1,7 +1,8 @@
 """Keeps MCP Apps working where several servers are seen as one. No I/O.
 
 An app's page calls tools by its server's own names, and nothing in a call says which page made it. So each
-such name is listed too, for apps alone, unless two servers' apps could mean it.
+such name is listed too, for apps alone, unless two servers' apps could mean it. A host keeps a page from
+other servers, but here it sees only one, so the tools of a server with no page are listed for models alone.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from trunkline.hub import uris
 from trunkline.hub.naming import ToolKey
 from trunkline.hub.roster import Member, Route
-from trunkline.interfaces.apps import for_apps_only, is_visible_to, page_of, with_page
+from trunkline.interfaces.apps import is_visible_to, only_for, page_of, with_page
 from trunkline.interfaces.outcome import Outcome, invalid
 from trunkline.text import head
 
@@ -54,7 +55,12 @@ class Apps:
                 pages[page].add(route.member.name)
         if not pages:
             return list(routes)
-        routes = list(map(self._with_own_page, routes))
+        with_pages = {server for servers in pages.values() for server in servers}
+        routes = [
+            self._with_own_page(it) if it.member.name in with_pages else _kept_from_pages(it)
+            for it in routes
+            if it.member.name in with_pages or not it.is_app_only
+        ]
         taken = {*reserved, *self.ambiguous, *(it.name for it in routes)}
         called = (it for it in routes if it.member.name in self._users.get(it.tool, ()))
         return [*routes, *(_under_own_name(it) for it in called if it.tool not in taken)]
@@ -80,6 +86,10 @@ class Apps:
         return replace(route, definition=with_page(route.definition, uri))
 
 
+def _kept_from_pages(route: Route) -> Route:
+    return replace(route, definition=only_for("model", route.definition))
+
+
 def _under_own_name(route: Route) -> Route:
-    definition = for_apps_only(route.definition) | {"name": route.tool}
+    definition = only_for("app", route.definition) | {"name": route.tool}
     return replace(route, name=route.tool, definition=definition, alias_of=route.name)

@@ -50,9 +50,10 @@ def with_page(tool: Json, uri: str) -> Json:
     return tool | {"_meta": meta | {"ui": changed(ui)} if (ui := _table(meta, "ui")) else meta}
 
 
-def for_apps_only(tool: Json) -> Json:
+def only_for(caller: str, tool: Json) -> Json:
+    """`caller` is "model" or "app"."""
     meta = _table(tool, "_meta")
-    return tool | {"_meta": meta | {"ui": _table(meta, "ui") | {"visibility": ["app"]}}}
+    return tool | {"_meta": meta | {"ui": _table(meta, "ui") | {"visibility": [caller]}}}
 
 
 def _table(parent: object, key: str) -> Json:

@@ -9,7 +9,7 @@ import pytest
 from tests.support.mcp_clients import LEGACY, MODERN, Gateway, Refused
 from tests.support.world import ALLOW_ALL, full, living, mcp, running, until
 from trunkline.api import open_gateway
-from trunkline.interfaces.apps import APPS_CAPABILITY
+from trunkline.interfaces.apps import APPS_CAPABILITY, is_visible_to
 
 SERVER = str(Path(__file__).parents[2] / "support/app_server.py")
 PAGE = "ui://app/page.html"
@@ -156,6 +156,17 @@ async def test_an_apps_call_has_the_rules_the_ledger_and_the_guard(world, serve)
     assert [(it["server"], it["tool"]) for it in world.listed("calls", "--verdict", "unknown")] == [
         ("a", "pay")
     ]
+
+
+async def test_a_page_is_kept_from_servers_without_one_and_from_the_gateways_own_tools(serve):
+    pageless = app("b", "send", disabled_tools=["show-b"], pinned_tools=["*"])
+    host = await host_of(serve, {"a": app("a", pinned_tools=["*"]), "b": pageless}, disclosure="always")
+    tools = await tools_of(host)
+    assert {"b__extra-b", "call_tool"} < tools.keys()
+    assert {name for name, it in tools.items() if is_visible_to("app", it)} == {
+        f"{prefix}{it}" for prefix in ("", "a__") for it in ("show-a", "extra-a", "confirm")
+    }
+    await is_unknown(host, "b__send")
 
 
 async def test_deferring_and_cutting_leave_an_app_working_and_its_tools_hidden(world, serve):

@@ -11,7 +11,7 @@ from trunkline.events.hub_parts import Budget
 from trunkline.events.record import Json
 from trunkline.hub.context import own_tools
 from trunkline.hub.roster import Roster, Route, digest_of
-from trunkline.interfaces.apps import page_of
+from trunkline.interfaces.apps import only_for, page_of
 from trunkline.wire import codec
 
 _CHARS_A_TOKEN = 4
@@ -70,6 +70,8 @@ def disclose(
         pinned = {route.name: route for route in list(filter(stays_listed, routes))[:room]}
         deferred, routes = [it for it in routes if it.name not in pinned], list(pinned.values())
         own += own_tools.finders(sorted({route.member.name for route in deferred}))
+    if shows_apps and any(page_of(it.definition) for it in roster.listed.values()):
+        own = [only_for("model", it) for it in own]  # Through `call_tool`, a page could reach any server.
     routes += [route for route in roster.listed.values() if route.is_app_only]  # They cost a model nothing.
     names = frozenset(tool["name"] for tool in own)
     return Disclosure([*own, *map(shown, routes)], [route.name for route in deferred], names)

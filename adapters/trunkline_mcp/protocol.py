@@ -48,6 +48,13 @@ def is_gateway(capabilities: Json) -> bool:
     return CAPABILITY in capabilities or (isinstance(experimental, dict) and CAPABILITY in experimental)
 
 
+def related_to(task_id: str | None, holder: Json) -> Json:
+    """Marks a message as that task's. A server's own mark goes: its handle is not for a client to have."""
+    meta = {key: it for key, it in meta_of(holder).items() if key != RELATED_TASK_KEY}
+    mark = {RELATED_TASK_KEY: {"taskId": task_id}} if task_id else {}
+    return with_meta(holder, meta | mark)
+
+
 def remove_our_keys(holder: object) -> None:
     """An ordinary server must not be able to state a verdict in our name."""
     if isinstance(holder, dict) and isinstance(meta := holder.get("_meta"), dict):

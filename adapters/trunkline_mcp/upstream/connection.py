@@ -345,7 +345,7 @@ class _Connection:
     def notified(self, method: str, params: Json, stream_of: _Attempt | None = None) -> None:
         self.sanitize(params)
         if self.tasks and (task_id := tasks.related_task(params)) is not None:
-            params, stream_of = tasks.untagged(params), self._attempt_with(task_id) or stream_of
+            params, stream_of = protocol.related_to(None, params), self._attempt_with(task_id) or stream_of
         if method == "notifications/progress":
             token = rpc.own_id(params.get("progressToken"))
             if type(token) is int and (attempt := self.attempts.get(token)):

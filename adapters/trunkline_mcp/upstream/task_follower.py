@@ -27,8 +27,9 @@ from trunkline.interfaces.connection import (
 from trunkline.interfaces.heartbeat import EVERY_SEC, WAITING_KEY
 from trunkline.wire import rpc
 from trunkline.wire.tasks import Tasks
+from trunkline_mcp.protocol import related_to
 from trunkline_mcp.upstream.late import OnLateReply
-from trunkline_mcp.upstream.tasks import TaskRequests, ended, untagged
+from trunkline_mcp.upstream.tasks import TaskRequests, ended
 from trunkline_mcp.upstream.transport import Exchange, Pending, Question, Unanswered
 
 _MOST_QUESTIONS = 256
@@ -101,7 +102,7 @@ class TaskFollower:
         else:
             if not self.task.has_ended:
                 self._listener.task_changed(replace(self.task, status="completed", message=None))
-            self._end(partial(self._exchange.replied, rpc.Result(untagged(reply.value))))
+            self._end(partial(self._exchange.replied, rpc.Result(related_to(None, reply.value))))
 
     def failed(self, attempt_failure: AttemptFailure) -> None:
         self._held = None

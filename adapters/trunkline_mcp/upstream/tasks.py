@@ -60,12 +60,6 @@ def related_task(holder: Json) -> object:
     return _member(holder, "_meta", protocol.RELATED_TASK_KEY, "taskId")
 
 
-def untagged(holder: Json) -> Json:
-    """The tag holds the handle, which means nothing to a client and is not for it to have."""
-    meta = protocol.meta_of(holder)
-    return protocol.with_meta(holder, {k: it for k, it in meta.items() if k != protocol.RELATED_TASK_KEY})
-
-
 def as_plain_question(question: Question) -> Question:
     """The tag is taken off the question, and put on its answer."""
     tag = {protocol.RELATED_TASK_KEY: {"taskId": related_task(question.params)}}
@@ -75,7 +69,7 @@ def as_plain_question(question: Question) -> Question:
             reply = rpc.Result(protocol.with_meta(reply.value, protocol.meta_of(reply.value) | tag))
         question.answer(reply)
 
-    return replace(question, params=untagged(question.params), answer=answer)
+    return replace(question, params=protocol.related_to(None, question.params), answer=answer)
 
 
 def ended(kind: FailureKind, detail: str) -> TaskEnded:
@@ -157,7 +151,7 @@ class TaskRequests:
                 raise ended("protocol_error", f"its task has {task.status} with no result or error{said}")
             raise TaskEnded(attempt_failure_of(rpc.as_reply({"error": state["error"]})))
         try:
-            return untagged(await self.ask("tasks/result", task, requester))
+            return protocol.related_to(None, await self.ask("tasks/result", task, requester))
         except Unanswered as failure:
             if failure.code is None:
                 raise _if_final(failure) from None

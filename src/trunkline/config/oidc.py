@@ -1,6 +1,5 @@
 """The settings `oidc` and `groups`: whose tokens are taken, and what their holders may do."""
 
-import ipaddress
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from trunkline.config.entries import NamedClient, Rule
 from trunkline.config.errors import ConfigError
 from trunkline.config.variables import Variables
 from trunkline.validation import Invalid, PositiveInt, Written
+from trunkline.wire.loopback import is_loopback
 
 HOLDER_PREFIX = "oidc:"
 """Begins the name of a token's holder. No entry of `clients` can have a colon in its name."""
@@ -87,10 +87,9 @@ def is_secure(url: str) -> bool:
     """Whether nobody on the network can change what is fetched from it."""
     try:
         scheme, host = (parts := urlsplit(url)).scheme, parts.hostname or ""
-        is_local = scheme == "http" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
     except ValueError:
         return False
-    return scheme == "https" or is_local
+    return scheme == "https" or (scheme == "http" and is_loopback(host))
 
 
 def _is_plain_url(url: str) -> bool:

@@ -27,7 +27,8 @@ from trunkline_mcp.front.request import ClientRequest, Handler
 from trunkline_mcp.front.subscriptions import Feed
 from trunkline_mcp.front.tasks.relay import TaskRelay
 from trunkline_mcp.front.tasks.running import RunningTask, RunningTasks
-from trunkline_mcp.front.tasks.state import POLL_SEC, Ending, Heading, TaskState, no_such_task, related_to
+from trunkline_mcp.front.tasks.state import POLL_SEC, Ending, Heading, TaskState, no_such_task
+from trunkline_mcp.protocol import related_to
 
 _MOST_LISTED = 1000
 _PAGE = 100

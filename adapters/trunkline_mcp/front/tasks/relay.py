@@ -19,7 +19,8 @@ from trunkline_mcp.front import questions
 from trunkline_mcp.front.relay import Relay, RoundRouter
 from trunkline_mcp.front.request import ClientRequest
 from trunkline_mcp.front.tasks.running import RunningTask
-from trunkline_mcp.front.tasks.state import Ending, related_to
+from trunkline_mcp.front.tasks.state import Ending
+from trunkline_mcp.protocol import related_to
 
 OpenTask = Callable[[ClientRequest, str, Cancel], RunningTask]
 Notify = Callable[[str, Json], None]

@@ -11,7 +11,8 @@ from trunkline.events.record import Json
 from trunkline.interfaces.connection import ORPHANED, Respond, Withdraw, refusal
 from trunkline.interfaces.tools import Cancel
 from trunkline_mcp.front.request import nothing_to_stop
-from trunkline_mcp.front.tasks.state import Ending, TaskState, related_to
+from trunkline_mcp.front.tasks.state import Ending, TaskState
+from trunkline_mcp.protocol import related_to
 
 
 class RunningTask:

@@ -107,13 +107,6 @@ class TaskState(Struct, eq=False):
         return summary | {"result": {"resultType": "complete", **ending.result}}
 
 
-def related_to(task_id: str | None, holder: Json) -> Json:
-    """Marks a message as that task's. The server's own mark goes, since its id means nothing to a client."""
-    meta = {key: it for key, it in protocol.meta_of(holder).items() if key != protocol.RELATED_TASK_KEY}
-    mark = {protocol.RELATED_TASK_KEY: {"taskId": task_id}} if task_id else {}
-    return protocol.with_meta(holder, meta | mark)
-
-
 def no_such_task() -> rpc.RpcError:
     advice = "It may have expired. If so, check the call's effects before you make it again."
     return rpc.RpcError(rpc.INVALID_PARAMS, f"This client has no task with that id. {advice}")

@@ -71,6 +71,13 @@ def encode(value: Any, *, sort_keys: bool = False) -> bytes:
         return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys).encode()
 
 
+def encode_message(value: Any) -> bytes:
+    """Some peers take U+2028 and U+2029 for line ends, so servers escape them, and orjson would not."""
+    if (text := encode(value)).isascii():
+        return text
+    return text.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+
+
 def encode_for_engine(value: Any) -> bytes:
     """The one exception: a lone surrogate becomes U+FFFD, since engines abort on half an emoji."""
     try:

@@ -148,7 +148,7 @@ class Peer:
     def __init__(self, writer: Sink, handler: Handler, max_nesting: int) -> None:
         self.writer = writer
         self.takes_batches = False
-        self.encode: Callable[[Any], bytes] = codec.encode
+        self.encode: Callable[[Any], bytes] = codec.encode_message
         self._handler = handler
         self._max_nesting = max_nesting
         self._ids = count(1)

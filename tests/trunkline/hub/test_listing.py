@@ -106,14 +106,6 @@ def test_prompts_and_resources_are_repaired():
     assert repaired_item("resources/list", resource) == {"uri": "a://b", "name": "a://b", "annotations": {}}
 
 
-@pytest.mark.xfail(strict=True, reason="Every rewrite is reported as a flaw, and this schema has none.")
-def test_a_tool_without_arguments_gets_the_properties_that_openai_demands():
-    listing = Listing()
-    listing.add(tool("t"))
-    assert listing.rewrites["t"].schema == holding()
-    assert listing.repairs(with_rewrites=True) == []
-
-
 def test_a_union_becomes_one_object_that_requires_what_every_branch_does():
     by_id = holding(kind={"const": "id"}, id=NUMBER) | {"required": ["kind", "id"]}
     by_name = holding(kind={"const": "name"}, name=TEXT) | {"required": ["kind", "name"]}

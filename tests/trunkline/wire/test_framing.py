@@ -4,13 +4,14 @@ import asyncio
 import json
 import sys
 import tracemalloc
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.wire import codec, nesting
+from trunkline.wire import codec, nesting, rpc
 from trunkline.wire.lines import LineSplitter, Oversized, outer_members
 from trunkline.wire.posix.process import Child
 
@@ -120,6 +121,7 @@ def test_the_outer_id_is_found_and_an_inner_one_never_is(payload, order, separat
         assert outer_members(text[:256], text[-256:]).get("id") == expected
 
 
-@pytest.mark.xfail(strict=True, reason="orjson writes them raw, even if the server had escaped them.")
 def test_separators_that_some_clients_take_for_line_ends_are_escaped():
-    assert codec.encode("a\u2028b\u2029") == rb'"a\u2028b\u2029"'
+    written = []
+    rpc.Peer(SimpleNamespace(write=written.append), None, 10).send({"é": "a\u2028b\u2029"})
+    assert written == [r'{"é":"a\u2028b\u2029"}'.encode()]

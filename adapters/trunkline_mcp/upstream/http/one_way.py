@@ -40,7 +40,7 @@ class OneWay:
             )
 
     async def send(self, message: Json) -> None:
-        body = codec.encode({"jsonrpc": "2.0", **message})
+        body = codec.encode_message({"jsonrpc": "2.0", **message})
         if self._tap:
             self._tap(body)
         await self.attempt(self._post(body))

@@ -173,7 +173,7 @@ class HttpTransport(ABC):
         is_probe: bool = False,
     ) -> HttpCall:
         request_id, own = next(self._ids), modern_headers(method, params, headers)
-        body = codec.encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        body = codec.encode_message({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         if self._tap_out:
             self._tap_out(body)
         call = HttpCall(

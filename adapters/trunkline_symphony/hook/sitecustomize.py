@@ -13,7 +13,6 @@ import importlib
 import importlib.util
 import json
 import os
-import runpy
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -151,6 +150,8 @@ if _SETTINGS:
     sys.meta_path.insert(0, _Finder("coding_agent.agent", _extend_agent))
     sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
     if __name__ == "__main__":
+        import runpy
+
         del sys.argv[0]
         runpy.run_path(sys.argv[0], run_name="__main__")
     else:

@@ -4,7 +4,6 @@ A prompt may be a slash command, which the gateway answers or turns into another
 with a note of what the model missed, and is sent again if the engine provably ended without hearing it.
 """
 
-import asyncio
 from functools import partial
 
 from trunkline.events import commands as cmd
@@ -15,7 +14,6 @@ from trunkline.events.prompt_text import REPORT_COMMANDS, prefixed, split_comman
 from trunkline.hub.hub import Hub
 from trunkline.interfaces.engine import EngineError
 from trunkline.interfaces.errors import StoreError
-from trunkline.interfaces.permissions import Use
 from trunkline.sessions.engines.supervisor import Driver
 from trunkline.sessions.laws.run import Run
 from trunkline.sessions.prompt import slash
@@ -141,10 +139,7 @@ class Dispatcher:
             self._emit(note)
         text = prefixed(said.text, notes)
         prompt = cmd.Prompt(text=text, attachments=said.attachments, trace=run.trace, acp=said.acp)
-        engine = self._control.supervisor.engine
-        engine.send(prompt)
-        if engine.gated:  # The gate's parsers load while the model thinks, so that no tool waits for them.
-            asyncio.get_running_loop().call_soon(self._hub.needs_of, Use())
+        self._control.supervisor.engine.send(prompt)
 
     def _report(self, command: str | None, rest: str) -> bool:
         """Answer a command that needs no engine, if this is one."""

@@ -29,6 +29,7 @@ from trunkline.interfaces.engine import (
     Login,
     Opening,
 )
+from trunkline.interfaces.permissions import Use
 from trunkline.interfaces.tools import Endpoint, ServeEndpoint
 from trunkline.sessions.dispatch import Dispatcher
 from trunkline.sessions.engines.choice import EngineChoice, EngineEnvironment, EngineMenu
@@ -203,6 +204,11 @@ class SessionParts:
             if is_current():
                 self._dispatcher.on_engine_lost(ending)
 
+        def load_parsers() -> None:
+            """The gate imports them at its first use, for which this engine's first tool would wait."""
+            if "always" in choice.adapter.gated.values():
+                self._hub.needs_of(Use())
+
         listener = EngineListener(
             self._control,
             self.settings,
@@ -239,7 +245,7 @@ class SessionParts:
             saved_keys=saved_keys,
             remember_handshake=choice.remember_handshake,
         )
-        return Supervisor(choice.adapter(context), choice, environment, group, on_lost)
+        return Supervisor(choice.adapter(context), choice, environment, group, on_lost, load_parsers)
 
     async def _drive(
         self, folder: Callable[[], Path], endpoint: Callable[[], Endpoint], inherited_fds: tuple[int, ...]

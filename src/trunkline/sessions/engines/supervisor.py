@@ -31,6 +31,7 @@ class Supervisor:
         environment: EngineEnvironment,
         group: TaskGroup,
         on_lost: Callable[[str], None],
+        while_starting: Callable[[], None],
     ) -> None:
         self.engine = engine
         self.choice = choice
@@ -41,6 +42,7 @@ class Supervisor:
         """Whatever a retired engine still says belongs to no run."""
         self._group = group
         self._on_lost = on_lost
+        self._while_starting = while_starting
         self._life = anyio.CancelScope()
         self._gone = asyncio.Event()
         self._gone.set()
@@ -85,6 +87,7 @@ class Supervisor:
 
     async def _start(self) -> EngineError | None:
         limit = self.choice.startup_timeout_sec
+        asyncio.get_running_loop().call_soon(self._while_starting)
         try:
             with anyio.move_on_after(limit):
                 await self.engine.start()

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from trunkline.interfaces.subcommand import with_subcommand
 from trunkline.wire import codec
 from trunkline.wire.posix.process import SpawnError, find_program
 
@@ -27,19 +28,19 @@ _USERS_FLAGS = ("--model", "--unattended", "--client")
 def command_for(
     argv: list[str], env: Mapping[str, str], cwd: Path, session_id: str
 ) -> tuple[list[str], Mapping[str, str]]:
-    words = [*_with_stdio(argv)[1:], "--workspace", str(cwd), "--session-id", session_id]
+    words = [
+        *with_subcommand(argv, "stdio", _USERS_FLAGS)[1:],
+        "--workspace",
+        str(cwd),
+        "--session-id",
+        session_id,
+    ]
     search_path = env.get("PYTHONPATH")
     ours = {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_HOOK), search_path])),
         "TRUNKLINE_SYMPHONY_HOOK": codec.to_text({"pythonpath": search_path}),
     }
     return [*_through_hook(argv[0], cwd, env), *words], {**env, **ours}
-
-
-def _with_stdio(argv: list[str]) -> list[str]:
-    """It goes before the first of Symphony's own flags, since a launcher's come earlier."""
-    place = next((at for at, word in enumerate(argv) if word.partition("=")[0] in _USERS_FLAGS), len(argv))
-    return argv if "stdio" in argv[1:] else [*argv[:place], "stdio", *argv[place:]]
 
 
 def _through_hook(command: str, cwd: Path, env: Mapping[str, str]) -> list[str]:

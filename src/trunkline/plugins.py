@@ -23,6 +23,11 @@ def load(group: _Group, name: str) -> Any:
     return resolve_name(_installed()[f"trunkline.{group}"][name])
 
 
+def module_of(group: _Group, name: str) -> str:
+    """Where it is defined, found without importing it."""
+    return _installed()[f"trunkline.{group}"][name].partition(":")[0]
+
+
 @cache
 def _installed() -> dict[str, dict[str, str]]:
     return entry_points(sys.path)

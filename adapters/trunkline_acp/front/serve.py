@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -24,12 +23,7 @@ if TYPE_CHECKING:
 _LAST_WRITES_SEC = 3.5
 
 
-class _Gateway(Gateway, Protocol):
-    def start_engine_early(self, cwd: Path) -> Callable[[], None]:
-        """For a session that is about to be opened there. Returns what stops it if that has not taken it."""
-
-
-async def serve(gateway: _Gateway, channel: ClientChannel) -> None:
+async def serve(gateway: Gateway, channel: ClientChannel) -> None:
     hung_up = asyncio.Event()
     with anyio.CancelScope() as scope:
         async with anyio.create_task_group() as relays:
@@ -45,7 +39,7 @@ async def serve(gateway: _Gateway, channel: ClientChannel) -> None:
 class _Agent:
     """Answers the handshake itself. The rest, with its models and the event union, loads after that."""
 
-    def __init__(self, gateway: _Gateway, channel: ClientChannel, relays: TaskGroup) -> None:
+    def __init__(self, gateway: Gateway, channel: ClientChannel, relays: TaskGroup) -> None:
         self._gateway = gateway
         self._channel = channel
         self._relays = relays

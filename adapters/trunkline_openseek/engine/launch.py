@@ -11,7 +11,8 @@ from pathlib import Path
 
 from trunkline.events.record import HUB_KEY
 from trunkline.interfaces.engine import EngineContext, EngineError, KeyMissing
-from trunkline.interfaces.line_engine import flag_value, refuse_our_flags, with_subcommand
+from trunkline.interfaces.line_engine import flag_value, refuse_our_flags
+from trunkline.interfaces.subcommand import with_subcommand
 from trunkline.wire import codec
 from trunkline_openseek.engine.options import Settings, remembered_options
 from trunkline_openseek.engine.tool_calls import HUB_SERVER

@@ -9,11 +9,12 @@ import gc
 import sys
 
 _LARGE_BLOCKS = 100_000  # About 200 sessions.
+_SETTLED_SEC = 3  # The first pass stalls the loop, so it waits until the first list or run is likely over.
 _WHOLE_EVERY_SEC, _IF_LARGE_EVERY_SEC = 5, 60
 
 
 async def keep_collecting() -> None:
-    await asyncio.sleep(1)
+    await asyncio.sleep(_SETTLED_SEC)
     gc.collect()
     gc.freeze()  # Nearly all that is left is code, which need not be gone over again.
     frozen = kept = sys.getallocatedblocks()

@@ -187,6 +187,9 @@ class Gateway(Protocol):
 
     def remember_handshake(self, answer: Json, audience: str) -> None: ...
 
+    def start_engine_early(self, cwd: Path) -> Callable[[], None]:
+        """For a session that is about to be opened there. Returns what stops it if that has not taken it."""
+
     def open_session(
         self, cwd: Path, servers: ClientServers | None = None, opening: Opening | None = None
     ) -> Session:

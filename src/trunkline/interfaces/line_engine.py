@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trunkline.events import union as ev
@@ -126,14 +126,6 @@ class LineEngine(Engine):
         self.context.emit(ev.Notice(level="warning", code="too_large", text=text))
         if stand_in := self.stand_in_for(outer_members(head, tail), text):
             self.receive(stand_in)
-
-
-def with_subcommand(argv: Sequence[str], subcommand: str, flags: Collection[str]) -> list[str]:
-    """Put `subcommand` before the first of the engine's own `flags`, since a launcher's come earlier."""
-    if subcommand in argv[1:]:
-        return list(argv)
-    place = next((index for index, word in enumerate(argv) if word.partition("=")[0] in flags), len(argv))
-    return [*argv[:place], subcommand, *argv[place:]]
 
 
 def refuse_our_flags(argv: Sequence[str], flags: Sequence[str], program: str) -> None:

@@ -6,7 +6,6 @@ way, the early process is stopped, and has not been spoken to.
 """
 
 import importlib
-import sys
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,8 +46,7 @@ def start_early(named: NamedEngine, config: Config, cwd: Path) -> EarlyEngine | 
 
 
 def _module_of(kind: str) -> _AdaptersModule | None:
-    engines_module = plugins.entry_points(sys.path)["trunkline.engines"].get(kind, "").partition(":")[0]
-    package, _, _ = engines_module.rpartition(".")
+    package, _, _ = plugins.module_of("engines", kind).rpartition(".")
     try:
         return importlib.import_module(f"{package}.head_start") if package else None
     except ImportError:

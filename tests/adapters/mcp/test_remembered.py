@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.mcp_clients import LEGACY, MODERN, Gateway
 from tests.support.world import TRUNKLINE, server, tool, until
-from trunkline.cli.setup.remembering import Start, remember
+from trunkline.cli.setup.remembering import EntryStart, remember
 from trunkline.config.hosts.known import CODEX, GEMINI
 
 pytestmark = pytest.mark.full
@@ -28,7 +28,7 @@ def fixture(era):
 
 
 def fill(world, arguments, host=GEMINI):
-    return remember(host, [Start("entry", [TRUNKLINE, *arguments], world.env, world.project)])
+    return remember(host, [EntryStart("entry", [TRUNKLINE, *arguments], world.env, world.project)])
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import asyncio
 
 from conformance.peers.hosts import real_host
 from tests.support.world import TRUNKLINE, server, tool
-from trunkline.cli.setup.remembering import Start, remember
+from trunkline.cli.setup.remembering import EntryStart, remember
 from trunkline.config.hosts.known import CODEX
 
 
@@ -16,7 +16,9 @@ async def test_codex_gets_all_113_tools_of_11_servers_from_what_setup_remembered
     }
     command = [TRUNKLINE, "mcp", *world.config({"mcpServers": servers})]
     world.release()
-    assert await asyncio.to_thread(remember, CODEX, [Start("trunkline", command, world.env, world.project)])
+    assert await asyncio.to_thread(
+        remember, CODEX, [EntryStart("trunkline", command, world.env, world.project)]
+    )
     (world.project / "go").unlink()
     with real_host("codex", world) as host:
         host.family.add_server("trunkline", command, 30)

@@ -1,7 +1,7 @@
 """JSON that changes no value.
 
-orjson is several times faster than the standard library, but it rounds integers past 64 bits and
-rejects lone surrogates. Such messages take the slower path.
+msgspec reads it, since orjson would round integers past 64 bits. orjson writes it, and stored digests depend
+on how. Messages with what either rejects, such as a lone surrogate, take the standard library's path.
 """
 
 import json
@@ -10,6 +10,7 @@ import math
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 import orjson
 
 from trunkline.text import well_formed
@@ -17,8 +18,6 @@ from trunkline.wire.nesting import text_is_deeper, value_is_deeper
 
 log = logging.getLogger(__name__)
 
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_MAYBE_PAST_64_BITS = b"0" * 19
 _COSTLY_TO_BUILD_BYTES = 1024 * 1024
 
 
@@ -53,9 +52,8 @@ def decode(text: bytes, max_nesting: int) -> Any:
     if is_large and text_is_deeper(text, max_nesting):
         raise TooDeep(max_nesting)
     try:
-        is_exact = text.translate(_DIGITS_TO_ZERO).find(_MAYBE_PAST_64_BITS) < 0  # `in` is slower.
-        value = orjson.loads(text) if is_exact else _decode_slowly(text, max_nesting)
-    except orjson.JSONDecodeError:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
         value = _decode_slowly(text, max_nesting)
     if is_large or len(text) <= 2 * max_nesting:
         return value

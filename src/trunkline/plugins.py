@@ -24,8 +24,8 @@ def load(group: _Group, name: str) -> Any:
 
 
 def module_of(group: _Group, name: str) -> str:
-    """Where it is defined, found without importing it."""
-    return _installed()[f"trunkline.{group}"][name].partition(":")[0]
+    """Where it is defined, found without importing it. Empty if it is not installed."""
+    return _installed()[f"trunkline.{group}"].get(name, "").partition(":")[0]
 
 
 @cache

@@ -163,7 +163,9 @@ class Connection(asyncio.Protocol):
         """A server may answer and hang up before it has read all, so a break is no failure yet."""
         sent = _PIECE_BYTES
         while self._is_connected:
-            if self._is_writing_paused:
+            if self.has_arrived and self._status >= 300:
+                self.abort()  # It has been turned down, and the server may read no more of it.
+            elif self._is_writing_paused:
                 await self._changes()
             elif sent >= len(body):
                 return

@@ -206,6 +206,18 @@ async def test_a_withdrawn_upload_is_broken_off(peer, connect):
     assert 0 < received < size
 
 
+async def test_an_upload_ends_when_it_is_turned_down_by_a_server_that_reads_no_more(peer, connect):
+    link = await connect(peer.url, greet=False)
+    call = link.request("tools/call", {"text": "x" * 16_000_000})
+    connection = await peer.accept()
+    await until(lambda: select.select([connection], [], [], 0)[0])
+    connection.send(whole(b"Too large.", b"HTTP/1.1 413 Content Too Large\r\n"))
+    assert evidence(await call) == ("http_error", "SENT", 413)
+    call = link.call()
+    await peer.answer(whole(ANSWER % 2))  # On a new connection.
+    assert text(await call) == "yes"
+
+
 async def test_a_login_in_the_url_and_a_host_in_the_entry_are_sent(peer, connect):
     url = peer.url.replace("//", "//ann:p%40ss@") + "?a=b%20c"
     call = (await connect(url, greet=False, headers={"host": "inner.test", "X-Key": " k\n"})).call()

@@ -37,7 +37,7 @@ def log_in(launch: EngineLaunch, method_id: str | None) -> None:
             params["_meta"] = {"api-key": {"apiKey": key}}
     click.echo("Waiting for the agent, which may open your browser.")
     asyncio.run(_authenticate(launch, params))
-    click.echo("The agent has accepted the login. Send your prompt again.")
+    click.echo("The agent has accepted the login. If a prompt failed, send it again.")
 
 
 def _choose(methods: list[Json], method_id: str | None) -> Json:

@@ -142,7 +142,7 @@ def _print_servers(hub: Hub) -> None:
     for name, report in sorted(hub.reports.items()):
         routes = [route for route in hub.roster.usable.values() if route.member.name == name]
         summary = (
-            f"{len(routes)} tools"
+            f"{len(routes)} tool{'s' * (len(routes) != 1)}"
             if report.state == "ready"
             else report.kind and f"{report.kind}: {report.detail}"
         )

@@ -44,6 +44,11 @@ def whole_words(text: str, limit: int) -> str:
     return f"{head(text, len(words[0])) if len(words) == 2 else ''}…"
 
 
+def lines_of(text: str) -> list[str]:
+    """`splitlines` would also cut at a form feed, and so hide an edit that joins two lines with one."""
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
 def well_formed(text: str) -> str:
     """With U+FFFD in place of each lone surrogate, which has no UTF-8 form."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

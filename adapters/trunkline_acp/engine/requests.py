@@ -16,6 +16,7 @@ from trunkline.events.ids import new_id
 from trunkline.events.parts import Diff
 from trunkline.events.record import Json
 from trunkline.interfaces.permissions import Permissions, Use
+from trunkline.text import lines_of
 from trunkline.wire import codec, rpc
 from trunkline_acp import protocol
 from trunkline_acp.engine import wire
@@ -227,7 +228,7 @@ def _text(arguments: object) -> str | None:
 
 
 def unified(diff: Diff) -> str:
-    old, new = (diff.old_text or "").splitlines(), diff.new_text.splitlines()
+    old, new = lines_of(diff.old_text or ""), lines_of(diff.new_text)
     if len(old) + len(new) > 2 * _DIFFED_LINES:  # Comparing them would hold up every session.
         return f"{diff.path}: {len(old)} lines become {len(new)}"
     return "\n".join(difflib.unified_diff(old, new, diff.path, diff.path, lineterm=""))

@@ -10,7 +10,7 @@ from trunkline.events.commands import Prompt
 from trunkline.events.failure import REFUSALS
 from trunkline.events.notices import as_notice
 from trunkline.events.parts import Diff, RunResult
-from trunkline.text import inert, one_line
+from trunkline.text import inert, lines_of, one_line
 from trunkline.wire import codec
 
 _COLOURS = {"info": "blue", "warning": "yellow", "error": "red"}
@@ -72,7 +72,7 @@ class Transcript:
         if output := (end.output_text() if rest is None and is_command else rest or "").rstrip():
             self._output(output, end)
         for diff in () if end.is_error else end.diffs or (call and call.diffs) or ():
-            for line in diff_lines(diff):
+            for line in difflines_of(diff):
                 self._aside(f"  {line}", _DIFF_COLOURS.get(line[:1]), end)
         for attempt in end.resent or ():
             self._aside(f"  {attempt.explain_resend()}", "yellow", end)
@@ -109,14 +109,9 @@ class Transcript:
         sys.stdout.flush()
 
 
-def diff_lines(diff: Diff) -> list[str]:
-    old, new = _lines(diff.old_text or ""), _lines(diff.new_text)
+def difflines_of(diff: Diff) -> list[str]:
+    old, new = lines_of(diff.old_text or ""), lines_of(diff.new_text)
     before = f"{diff.path} (what it held is not known)" if diff.old_text_unknown else diff.path
     if old == new and (diff.old_text or "") != diff.new_text:
         return [f"--- {before}", f"+++ {diff.path}", "Only the ends of lines change."]
     return list(difflib.unified_diff(old, new, before, diff.path, lineterm=""))
-
-
-def _lines(text: str) -> list[str]:
-    """`splitlines` would also cut at a form feed, and so hide an edit that joins two lines with one."""
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

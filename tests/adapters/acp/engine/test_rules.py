@@ -8,7 +8,9 @@ from tests.adapters.acp.engine.agents import YES_OR_NO, agent, ask, call, change
 from tests.support.buffers import FILES, Buffers
 from tests.support.editor import words
 from tests.support.world import until
+from trunkline.events.parts import Diff
 from trunkline_acp.engine.gate.uses import line_of_terminal, use_of_call
+from trunkline_acp.engine.requests import unified
 from trunkline_acp.engine.wire import CallReport
 
 RULES = [
@@ -129,3 +131,8 @@ async def test_an_agent_is_told_always_only_where_no_rule_or_mode_would_lose_sig
         "yes",
         "ever",
     ]
+
+
+def test_a_question_shows_an_edit_that_joins_two_lines_with_a_form_feed():
+    joined = Diff(path="a.py", old_text="# note\ncheck()\n", new_text="# note\fcheck()\n")
+    assert unified(joined).split("\n")[3:] == ["-# note", "-check()", "+# note\fcheck()"]

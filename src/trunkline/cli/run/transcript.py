@@ -72,7 +72,7 @@ class Transcript:
         if output := (end.output_text() if rest is None and is_command else rest or "").rstrip():
             self._output(output, end)
         for diff in () if end.is_error else end.diffs or (call and call.diffs) or ():
-            for line in difflines_of(diff):
+            for line in diff_lines(diff):
                 self._aside(f"  {line}", _DIFF_COLOURS.get(line[:1]), end)
         for attempt in end.resent or ():
             self._aside(f"  {attempt.explain_resend()}", "yellow", end)
@@ -109,7 +109,7 @@ class Transcript:
         sys.stdout.flush()
 
 
-def difflines_of(diff: Diff) -> list[str]:
+def diff_lines(diff: Diff) -> list[str]:
     old, new = lines_of(diff.old_text or ""), lines_of(diff.new_text)
     before = f"{diff.path} (what it held is not known)" if diff.old_text_unknown else diff.path
     if old == new and (diff.old_text or "") != diff.new_text:

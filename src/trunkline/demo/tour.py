@@ -51,7 +51,11 @@ def _play(editor: Editor, folder: Path, env: dict[str, str]) -> None:
 
     _heading("2. The server dies before it reads the call. Delivered: no, so the call is resent")
     prompt("Order milk.")
-    _expect([attempt["delivered"] for attempt in editor.facts.get("trunkline/resent", [])], ["no"])
+    if resent := editor.facts.get("trunkline/resent"):
+        _expect([attempt["delivered"] for attempt in resent], ["no"])
+    else:
+        _expect(editor.facts.get("trunkline/failure", {}).get("delivered"), "unknown")
+        say("", "Only Linux can prove that a call was never read. Here it stays unknown, and is not resent.")
 
     _heading("3. The server dies after it reads the call. Delivered: unknown, so the call is not resent")
     prompt("Pay for both.")
@@ -78,7 +82,7 @@ def _play(editor: Editor, folder: Path, env: dict[str, str]) -> None:
     _heading("What the server really ran, from its own ledger")
     ledger = (folder / server.LEDGER).read_text().splitlines()
     say("ledger", "\n".join(ledger))
-    _expect(ledger, ["order tea", "order milk", "charge $7"])
+    _expect(ledger, ["order tea", *(["order milk"] if resent else []), "charge $7"])
     click.echo("\nNothing was lost, and nothing ran twice.")
 
 

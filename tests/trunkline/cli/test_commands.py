@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from tests.support import linux
 from tests.support.world import ALLOW_ALL, TRUNKLINE, mcp, server
 from trunkline.events.laws import check_laws
 
@@ -142,7 +143,7 @@ def test_the_demo_shows_a_good_call_both_verdicts_a_delta_and_a_doubt_being_sett
     for sight in (
         "The engine is a small",
         "ordered tea",
-        "delivered: no)",
+        "delivered: no)" if linux.HAS_EVIDENCE else "Only Linux can prove",
         "delivered: unknown)",
         "Added: shop__list_charges",
         "Running it again",

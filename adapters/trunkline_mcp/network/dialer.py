@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
 
 import aiohappyeyeballs
 import httpx2
@@ -22,6 +23,7 @@ from trunkline_mcp.network.proxies import BadProxy, Proxy, proxy_for
 
 _CONNECT_SEC = 10
 _NEXT_ADDRESS_SEC = 0.25  # RFC 8305.
+_QUIET_SEC, _PROBE_SEC, _PROBES = 60, 10, 6
 _USUAL_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _NO_TUNNEL = "the proxy hung up, or speaks another protocol. Check its scheme and port"
 
@@ -77,6 +79,7 @@ class Dialer:
         try:
             if isinstance(way, socket.socket):
                 way.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                _probe_when_quiet(way)
                 await loop.create_connection(lambda: connection, sock=way, ssl=context, server_hostname=name)
             else:
                 assert context
@@ -107,6 +110,21 @@ class Dialer:
 
 def _address_of(url: httpx2.URL) -> tuple[str, int]:
     return url.raw_host.decode(), _USUAL_PORTS[url.scheme] if url.port is None else url.port
+
+
+def _probe_when_quiet(connection: socket.socket) -> None:
+    """Or a stream that a router has forgotten, as after a laptop's sleep, would seem open for ever."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "darwin":
+        idle = socket.TCP_KEEPALIVE
+    else:
+        idle = socket.TCP_KEEPIDLE
+    for option, value in (
+        (idle, _QUIET_SEC),
+        (socket.TCP_KEEPINTVL, _PROBE_SEC),
+        (socket.TCP_KEEPCNT, _PROBES),
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 async def _socket_to(url: httpx2.URL) -> socket.socket:

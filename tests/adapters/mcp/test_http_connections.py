@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gzip
 import re
 import select
 import socket
 import ssl
+import struct
+import sys
 
 import httpx2
 import pytest
@@ -17,7 +20,7 @@ from tests.support import transports
 from tests.support.transports import evidence, text
 from tests.support.world import until
 from trunkline.events.verdict import Reach
-from trunkline_mcp.network import connector
+from trunkline_mcp.network import connector, dialer
 from trunkline_mcp.network.client import Connectors
 from trunkline_mcp.network.messages import BrokenOff, Request
 from trunkline_mcp.upstream.http.event_stream import EventParser
@@ -27,6 +30,7 @@ ANSWER = b'{"id":%d,"result":{"content":[{"text":"yes"}]}}'
 FIRST = ANSWER % 1
 OK = b"HTTP/1.1 200 OK\r\n"
 STREAM = OK + b"Content-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+SO_ATTACH_FILTER = 26
 CLOSED = ("connection_closed", "SENT", None)
 
 
@@ -92,6 +96,19 @@ async def test_a_response_is_read_however_it_is_framed(peer, connect, response, 
     with contextlib.suppress(ConnectionError):
         (await peer.answer(response)).close()
     assert evidence(await call) == failure if failure else text(await call) == "yes"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It drops packets with a filter on the socket.")
+async def test_a_stream_that_dies_without_closing_is_noticed(peer, connect, monkeypatch):
+    for name in ("_QUIET_SEC", "_PROBE_SEC", "_PROBES"):
+        monkeypatch.setattr(dialer, name, 1)
+    call = (await connect(peer.url, greet=False)).call()
+    connection = await peer.answer(STREAM)
+    drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # BPF's "return 0".
+    connection.setsockopt(
+        socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(drop_all))
+    )
+    assert evidence(await call) == CLOSED
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

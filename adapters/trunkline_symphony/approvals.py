@@ -18,7 +18,8 @@ REQUEST_PREFIX = "trunkline-"
 
 _BUFFERED = ("read_file", "write_file", "patch")
 _FREE = (
-    *("ask_user", "spawn_agent", "skill", "memory", "memory_search", "memory_get"),
+    *("ask_user", "spawn_agent", "skill", "memory_search", "memory_get"),
+    "memory",  # To change this session's own notes.
     "bash",  # To read or stop a job that was allowed.
     "web_search",  # Symphony asks about it.
 )
@@ -29,6 +30,8 @@ def _use_of(call: wire.TrunklineCall) -> Use | None:
         case "bash" if call.action not in ("output", "stop"):
             return Use(command=call.command)
         case "write_file" | "generate_image":
+            return Use(edits=[call.path])
+        case "memory" if call.path:
             return Use(edits=[call.path])
         case "patch":  # One that misses quotes the closest lines.
             return Use(edits=[call.path], reads=[call.path])

@@ -98,7 +98,7 @@ class Payload(Model):
 
 
 class TrunklineCall(Payload):
-    """A call waits to run. The last three fields are its arguments of those names."""
+    """A call waits to run. The last three fields are its arguments, except that `memory` is given a path."""
 
     request_id: str
     tool_call_id: str

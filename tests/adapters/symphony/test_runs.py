@@ -54,6 +54,35 @@ async def test_text_thoughts_images_and_slash_commands(model, thread):
         await thread.begin("look", {"type": "image", "data": "A", "mimeType": "image/png"})
 
 
+async def test_a_search_gives_no_sign_of_a_file_that_may_not_be_read(world, launch, model):
+    (world.project / "b.txt").write_text("pin one\npin two\n")
+    (secret := world.project / "a.key").write_text("pin 1234\n" * 20)
+    searches = [{"query": " pin 12"}, {"query": "a.key", "mode": "Files"}]
+    searches += [{"query": "pin", "max_results": it} for it in (1, 2, 3, 21, 100)]
+    model.script = {key: [*(builtin("search", **it) for it in searches), DONE] for key in ("first", "second")}
+    editor = await launch(*SYMPHONY, *world.config({"rules": [{"read": "*.key", "action": "deny"}]}))
+    seen = []
+    for prompt in ("first", "second"):
+        await (thread := await editor.open()).prompt(prompt)
+        seen.append((model.saw("tool"), [it.get("structured") for it in thread.events("tool_end")]))
+        secret.unlink(missing_ok=True)
+    assert seen[0] == seen[1]
+    assert seen[0][0][3] == "2 content matches (capped)\nb.txt:1:pin one\nb.txt:2:pin two"
+
+
+async def test_only_memory_that_outlasts_the_session_asks_first(world, launch, model):
+    configure(world, learning={"enabled": True})
+    notes = [builtin("memory", action="add", target=it, text="Prefers tabs") for it in ("memory", " user")]
+    editor = await launch(*SYMPHONY)
+    for answer, is_kept in (("reject", False), ("allow_once", True)):
+        model.script, editor.answer_with = {answer: [*notes, DONE]}, answer
+        await (thread := await editor.open()).prompt(answer)
+        assert [it["isError"] for it in thread.events("tool_end")] == [False, not is_kept]
+        shared = (world.home / ".symphony/memories/global").rglob("*.md")
+        assert any("Prefers tabs" in it.read_text() for it in shared) == is_kept
+    assert len(editor.asks()) == 2
+
+
 async def test_tools_show_their_diffs_places_and_real_outcome(world, model, thread):
     hello = world.project / "hello.py"
     hello.write_text("one\ntwo\n")

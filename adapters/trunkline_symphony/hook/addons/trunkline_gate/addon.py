@@ -43,6 +43,14 @@ def _path_in(arguments: Json) -> str:
         return ""
 
 
+def _shared_memory(runner: Any, call: Any) -> str:
+    """The file that `memory` would change for every later session, or "" for this session's own notes."""
+    if str(call.arguments.get("target")).strip() != "user":
+        return ""
+    tool, stores = runner.tools[call.name], importlib.import_module("coding_agent.addons.learning.store")
+    return str((tool.learning_store or stores.LearningStore(tool.workspace)).user_path)
+
+
 def _refusal(reply: Json) -> Any:
     result = importlib.import_module("core_harness.models").ToolResult
     return result(status="error", content=str(reply.get("error")), error_type="PermissionError")
@@ -65,21 +73,43 @@ async def _use_copy(invoke: Any, runner: Any, call: Any, place: str) -> Any:
 
 
 async def _search(invoke: Any, runner: Any, call: Any) -> Any:
-    """A search of a folder must not show what is in a file that may not be read."""
+    """A search of a folder gives what it would give without the files that may not be read.
+
+    Any other wording or count would let a model work out their text, one guess at a time.
+    """
     runner, tool = _with_own_tool(runner, call.name)
     recorded, tool.hits = tool.hits, {}
     result = await invoke(runner, call)
     hits, root = tool.hits.get(call.id, []), Path(_path_in(call.arguments))
     if hits and not (tool.workspace / root).is_file():
-        paths = {hit["path"]: str(root / hit["path"]) for hit in hits}
-        reply = await _request(runner, "trunkline_found", paths=list(paths.values()))
-        readable = set(reply.get("readable", ()))
-        if len(kept := [hit for hit in hits if paths[hit["path"]] in readable]) < len(hits):
-            hits, line_of = kept, importlib.import_module("coding_agent.tools.search").hit_text
-            what = result.content.partition("\n")[0].partition(" ")[2]
-            result.content = "\n".join([f"{len(hits)} {what}", *map(line_of, hits)])
+        asked, wider = tool.validate_args(**tool.prepare_args(call.arguments)), copy.copy(call)
+        kept, limit = await _readable(runner, root, hits), asked.max_results
+        if len(kept) < len(hits):
+            while len(hits) == limit and len(kept) < asked.max_results:  # Hidden hits have used up the limit.
+                limit *= 4
+                wider.arguments = call.arguments | {"max_results": limit}
+                await invoke(runner, wider)
+                hits = tool.hits.pop(call.id, [])
+                kept = await _readable(runner, root, hits)
+            hits = kept[: asked.max_results]
+            result.content = _as_symphony_lists(hits, asked)
     recorded[call.id] = hits
     return result
+
+
+async def _readable(runner: Any, root: Path, hits: list[Json]) -> list[Json]:
+    paths = {hit["path"]: str(root / hit["path"]) for hit in hits}
+    reply = await _request(runner, "trunkline_found", paths=list(paths.values()))
+    readable = set(reply.get("readable", ()))
+    return [hit for hit in hits if paths[hit["path"]] in readable]
+
+
+def _as_symphony_lists(hits: list[Json], asked: Any) -> str:
+    mode, line_of = asked.mode.lower(), importlib.import_module("coding_agent.tools.search").hit_text
+    if not hits:
+        return f"no {mode} matches for {asked.query!r}"
+    capped = " (capped)" if len(hits) == asked.max_results else ""
+    return "\n".join([f"{len(hits)} {mode} matches{capped}", *map(line_of, hits)])
 
 
 def _gated(invoke: Any, hub_prefix: str) -> Any:
@@ -94,7 +124,7 @@ def _gated(invoke: Any, hub_prefix: str) -> Any:
             tool_name=call.name,
             agent_id=agent.agent_id,
             parent_id=agent.parent_id,
-            path=_path_in(arguments),
+            path=_shared_memory(runner, call) if call.name == "memory" else _path_in(arguments),
             action=str(arguments.get("action", "run")).strip(),
             command=command.strip() if isinstance(command, str) else "",
         )

@@ -241,6 +241,39 @@ def test_what_cannot_be_carried_over_stops_it(merged, host, servers, settings, r
     assert (it.path.read_bytes(), it.starts) == (before, [])
 
 
+@pytest.mark.parametrize(
+    ("host", "place", "lines", "mended"),
+    [
+        (
+            "claude-code",
+            "~/.claude/agents/x/a.md",
+            "disallowedTools: Edit, mcp__db__put",
+            "mcp__trunkline__db__put",
+        ),
+        ("claude-code", ".claude/agents/a.md", "tools:\r\n  - mcp__db", "mcp__trunkline__db__*"),
+        ("claude-code", ".claude/skills/a/SKILL.md", "disallowed-tools: mcp__db__*", "mcp__trunkline__db__*"),
+        ("gemini", "~/.gemini/agents/a.md", "tools: [mcp_db_get]", "mcp_trunkline_db__get"),
+        ("opencode", ".opencode/agent/a.md", "tools:\n  db_*: false", "trunkline_db__*"),
+    ],
+)
+def test_so_does_a_subagent_or_skill_until_it_has_the_new_names(merged, world, host, place, lines, mended):
+    file = world.project / os.path.expanduser(place)
+    file.parent.mkdir(parents=True)
+    file.write_text(f"---\nname: a\n{lines}\n---\nDo it.", "utf-8-sig")
+    it = merged(host, {"db": {"type": "local", "command": ["d"]} if host == "opencode" else DB})
+    assert f"{file} names tools of 'db'" in it.write(status=2)
+    file.write_text(f"---\nname: a\n{lines}\nalso: {mended}\n---\nDo it.")
+    it.write()
+
+
+def test_a_mention_that_restricts_nothing_does_not(merged, world):
+    (file := world.project / ".claude/skills/a/SKILL.md").parent.mkdir(parents=True)
+    harmless = "description: For mcp__db__get\nallowed-tools:\n- mcp__db__get\ntools: mcp__db2__get"
+    file.write_text(f"---\n{harmless}\n---\nUse mcp__db__get.\n---\n")
+    (it := merged("claude-code", {"db": DB})).write()
+    assert list(it.entries) == ["trunkline"]
+
+
 def test_so_does_a_config_whose_servers_the_host_starts_from_elsewhere(merged, world):
     project = save(world.project / ".mcp.json", {"mcpServers": {"db": DB}})
     assert "with --file" in merged("claude-code", {}).write(project, status=2)

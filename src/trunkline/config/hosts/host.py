@@ -88,6 +88,8 @@ class Host(Struct, frozen=True, eq=False):
     """The key and the value that switch an entry off. None if an entry has no such key."""
     tool_name: str | None = None
     """What the host's rules call the tool TOOL of the server SERVER."""
+    agent_folders: tuple[Callable[[], Path], str] | None = None
+    """The user's and a project's, which hold the Markdown files of its subagents and skills."""
 
     remote: RemoteEntry | None = None
     """None if a team's gateway is reached through Trunkline's own entry."""

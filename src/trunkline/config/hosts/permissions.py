@@ -28,6 +28,7 @@ _SYSTEM = Path("/Library/Application Support" if sys.platform == "darwin" else "
 _CLAUDES_ADMIN = _SYSTEM / ("ClaudeCode" if sys.platform == "darwin" else "claude-code")
 _GEMINIS_ADMIN = _SYSTEM / ("GeminiCli" if sys.platform == "darwin" else "gemini-cli")
 _GEMINIS_LISTS = ("allowed", "excluded")
+_AGENT_FILES = ("agent*/**/*.md", "mode*/*.md", "skills/*/SKILL.md", "commands/**/*.md")
 _ENABLEMENT = "mcp-server-enablement.json"
 
 
@@ -82,6 +83,14 @@ class HostSettings:
     def policies(self) -> list[tuple[int, Table]]:
         """Gemini CLI's rules, each with what its folder adds to its priority."""
         return [it for each in self._policies.values() for it in each]
+
+    def agent_files(self) -> list[Path]:
+        if self.host.agent_folders is None:
+            return []
+        users, name = self.host.agent_folders
+        folders = {users(), *(it for project in self._projects for it in _in_project(project, (name,)))}
+        found = (it for folder in folders for pattern in _AGENT_FILES for it in folder.glob(pattern))
+        return sorted(it for it in found if os.access(it, os.R_OK) and it.is_file())  # As the host can read.
 
     def is_off(self, server: str, origin: Origin | None = None) -> bool:
         origin = origin or self._origin(self.entry(server))

@@ -14,10 +14,14 @@ from trunkline.config.hosts.permissions import Origin
 from trunkline.config.hosts.restrictions import Layers, Subject, rulings
 from trunkline.config.hosts.tables import Table, items, table
 from trunkline.config.model import Config
+from trunkline.config.syntax import read_text
 
 _LAUNCH_KEYS = {"command", "args", "url", "cwd", "env", "environment", "env_vars"}
 # Each has the host do something for a server that a gateway does not.
 _HOSTS_OWN_WORK = ("authProviderType", "targetAudience", "targetServiceAccount")
+_FRONT_MATTER = re.compile(r"\s*---(.*?)^---", re.DOTALL | re.MULTILINE)
+# Neither restricts anything: a skill's `allowed-tools` only spares a question.
+_HARMLESS_KEYS = re.compile(r"^(description|allowed-tools):.*(\n[ \t-].*)*", re.MULTILINE)
 
 
 def obstacles(
@@ -46,6 +50,7 @@ def obstacles(
             yield f"Two of {host.title}'s files say how to start {name!r}. Put that in one of them."
         yield from _hooks(originals, name)
         yield from _agents(originals, name)
+        yield from _agent_files(originals, name)
     if moving and _shuts_us_out(originals, entry):
         yield f"{host.title}'s settings do not let it use a server called 'trunkline'. Allow that first."
 
@@ -91,3 +96,14 @@ def _agents(originals: Originals, server: str) -> Iterator[str]:
             it.startswith(server) for it, _ in rulings(host, layers, Subject("trunkline", is_hosts=False))
         ):
             yield f"The agent {agent!r} has rules for {server!r}. Repeat them for trunkline_{server}__."
+
+
+def _agent_files(originals: Originals, server: str) -> Iterator[str]:
+    """The front matter of a subagent or a skill goes by the tools' names too."""
+    host = originals.host
+    old, new = host.name_of(server, "") or "", f"{host.name_of('trunkline', server)}__"
+    named = re.compile(rf"(?<![\w-])({re.escape(old)}|{re.escape(old.removesuffix('__'))}(?![\w-]))")
+    for file in originals.settings.agent_files():
+        front = _FRONT_MATTER.match(read_text(file))
+        if front and named.search(settings := _HARMLESS_KEYS.sub("", front[1])) and new not in settings:
+            yield f"{file} names tools of {server!r}, which would begin with {new}. Add those names too."

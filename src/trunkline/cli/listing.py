@@ -27,6 +27,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], if_empty: 
         click.secho(line, bold=row is header)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def state_in_colour(state: str) -> str:
     return click.style(state, fg={"ready": "green", "failed": "red"}.get(state, "yellow"))
 

@@ -6,7 +6,7 @@ import sys
 import click
 
 from trunkline.cli.flags import json_option
-from trunkline.cli.listing import print_json, state_in_colour
+from trunkline.cli.listing import counted, print_json, state_in_colour
 from trunkline.control import client
 from trunkline.events.record import Json
 from trunkline.text import inert, one_line
@@ -127,8 +127,8 @@ def _print(status: Json) -> None:
     ]
     width = max(map(len, names), default=0)
     for name, it in zip(names, status["servers"], strict=True):
-        counts = f"{it['tools']} tools, {it['callsInFlight']} calls in flight"
-        restarts = f", restarted {it['starts'] - 1} times" if it["starts"] > 1 else ""
+        counts = f"{counted(it['tools'], 'tool')}, {counted(it['callsInFlight'], 'call')} in flight"
+        restarts = f", restarted {counted(it['starts'] - 1, 'time')}" if it["starts"] > 1 else ""
         summary = f"{it['kind']}: {one_line(it['detail'], 300)}" if "kind" in it else counts + restarts
         click.echo(f"  {inert(name):{width}}  {state_in_colour(it['state'])}  {inert(summary)}")
         for problem in it.get("problems", ()):

@@ -135,7 +135,7 @@ def _explain(error: EngineError, kind: str, diagnostics: str) -> Diagnosis:
     cause, _, advice = message.partition("\n")
     if isinstance(error, KeyMissing):
         where = advice.rpartition("\n")[2]
-        cure = f"Save one with `trunkline acp --engine {kind} --login`. Or: {where}"
+        cure = f"{where} Or save a key with `trunkline acp --engine {kind} --login`."
         return Diagnosis("failed", f"it has no API key: {cause}", cure, kind=KEY_MISSING)
     if isinstance(error, LoginNeeded):
         cure = "Log in from your editor, or run `trunkline acp` with the engine's flags and --login."

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from trunkline.cli.doctor.diagnosis import Check, Diagnosis
-from trunkline.cli.listing import print_json
+from trunkline.cli.listing import counted, print_json
 from trunkline.redaction import REDACTOR
 from trunkline.text import clip, inert, one_line
 
@@ -60,7 +60,7 @@ def print_diagnoses(results: Results) -> None:
         click.echo("\n".join(lines).replace("\n", f"\n{margin}"))
     failed = sum(diagnosis.status == "failed" for _, diagnosis in results)
     if failed:
-        click.secho(f"\n{failed} problem{'s' if failed > 1 else ''} found.", fg="red")
+        click.secho(f"\n{counted(failed, 'problem')} found.", fg="red")
     else:
         click.secho("\nNo problems found.", fg="green")
 

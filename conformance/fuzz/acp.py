@@ -1,11 +1,13 @@
 """The reader of an ACP agent's messages, whether or not that agent is a gateway."""
 
+import json
 from collections import Counter
 from typing import Any
 
 from conformance.fuzz.mutation import json_lines
 from conformance.fuzz.stage import ALLOW, CANCEL, DELTA, FAILURE, PROMPT, STEER, perform
 from trunkline.events.record import Json
+from trunkline.wire import codec
 from trunkline.wire.rpc import is_request
 from trunkline_acp.engine.engine import AcpEngine
 
@@ -90,7 +92,8 @@ def check(data: bytes) -> None:
     asked: Counter[object] = Counter()
 
     def note(message: Any, engine: object) -> bool:
-        asked.update([message["id"]] if is_request(message) else [])
+        if is_request(message):  # An engine is never sent half an emoji, not even in an id.
+            asked[json.loads(codec.encode_for_engine(message["id"]))] += 1
         return False
 
     _, sent = perform(AcpEngine, data, note)

@@ -114,7 +114,10 @@ def check(data: bytes) -> None:
 
 def _check_readers(message: Any) -> None:
     if line := wire.read(message):
-        assert wire.read(wire.write(line)) == line
+        again = wire.read(written := wire.write(line))
+        # A card's unknown field is left out if it is null, so cards are compared as they are written.
+        assert again.model_dump() == line.model_dump()
+        assert wire.write(again) == written
     with suppress(commands.CommandError):
         command = commands.accept_command(message)
         assert isinstance(command.text, str)

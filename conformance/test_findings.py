@@ -79,6 +79,14 @@ def test_a_server_that_no_program_could_be_started_for_is_a_bad_entry(entry):
     assert "half a character" in read_server({"command": "x", **entry}, Variables(), "here").reason
 
 
+@pytest.mark.parametrize("ending", ["", "\0"])
+def test_a_secret_that_is_put_where_an_env_files_path_belongs_is_not_shown(monkeypatch, ending):
+    monkeypatch.setenv("TOKEN", "s3cret")
+    reason = read_server({"command": "x", "envFile": "${TOKEN}" + ending}, Variables(), "here").reason
+    assert "${TOKEN}" in reason
+    assert "s3cret" not in reason
+
+
 @pytest.mark.parametrize("text", [b"2e308", b'{"a":[-1e999]}', b"1" * 400 + b".0"], ids=len)
 def test_a_number_that_no_float_holds_is_refused_instead_of_becoming_null(text):
     with pytest.raises(codec.Malformed):

@@ -51,7 +51,7 @@ from trunkline.config.hosts.tables import items, table
 from trunkline.config.model import Config, DisclosurePolicy
 from trunkline.config.oidc import read_group, read_oidc
 from trunkline.config.secrets import secrets_in, secrets_in_urls, secrets_written_in
-from trunkline.config.servers.reading import read_server, refused, starts_gateway_on
+from trunkline.config.servers.reading import env_files_of, read_server, refused, starts_gateway_on
 from trunkline.config.syntax import read_document
 from trunkline.config.variables import Variables
 from trunkline.validation import Invalid, Written
@@ -197,6 +197,7 @@ def _merge_servers(
         if host and host.merges_by_key and isinstance(entry, dict):
             entry = config.hosts[host.name].entry(name) or entry
         config.origins[name] = Origin(working_folder() / path, host, table(entry))
+        config.env_files += env_files_of(table(entry), variables)
         server = read_server(entry, variables, f"{path}: server {name!r}", host)
         if server is None or starts_gateway_on(server, path):
             config.servers.pop(name, None)

@@ -66,6 +66,7 @@ class Config(Struct):
     limits: Limits = field(default_factory=Limits)
     secrets: list[str] = field(default_factory=list)
     """Written in the files, in entries that are broken or switched off too."""
+    env_files: list[Path] = field(default_factory=list)
     context: ContextSettings = field(default_factory=ContextSettings)
     retention: Retention = field(default_factory=Retention)
     # Where the settings came from, and what the files so far have said, for merging the next.

@@ -3,12 +3,14 @@
 import io
 import json
 import logging
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from trunkline.config.errors import ConfigError
+from trunkline.config.variables import Variables
 
 log = logging.getLogger(__name__)
 
@@ -57,16 +59,22 @@ def _is_json(path: Path) -> bool:
     return True
 
 
-def read_env_file(path: Path) -> dict[str, str]:
+def env_file_path(written: str, variables: Variables) -> Path:
+    return Path(variables.workspace, os.path.expanduser(variables.expand(written)))
+
+
+def read_env_file(written: str, variables: Variables) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
+    path = env_file_path(written, variables)
+    shown = written if "${" in written else str(path)  # The variable may be a secret, put here by mistake.
     try:
         statements = list(parse_stream(io.StringIO(read_text(path), newline=None)))
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}. Create the file, or correct envFile.") from None
+        raise ConfigError(f"{shown}: {error.strerror}. Create the file, or correct envFile.") from None
     except ValueError:
         raise ConfigError(
-            f"{str(path)!r} cannot be a path. Check its backslashes, and correct envFile."
+            f"{shown!r} cannot be a path. Check its backslashes, and correct envFile."
         ) from None
     for statement in statements:
         if statement.error:

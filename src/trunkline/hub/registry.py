@@ -164,7 +164,7 @@ class HubRegistry:
                 rules,
                 Naming(config.max_name_length, (*engine.reserved, *own_tools.NAMES), engine.longest_name),
                 config.context,
-                (*config.files, *config.siblings.read_at),
+                (*config.files, *config.env_files, *config.siblings.read_at),
             )
         # Without our own tools, a server keeps such a name. It may be a gateway, whose own tool that is.
         servers_cut = any(isinstance(it, ServerConfig) and it.sets_results for it in config.servers.values())

@@ -85,6 +85,16 @@ async def test_each_mode_covers_what_it_says_and_a_deny_holds_in_all(world, in_m
         assert await settlements(thread, "rest") == rest.strip()
 
 
+async def test_accept_edits_does_not_cover_a_servers_env_file_even_before_it_exists(world, in_memory):
+    server = {"command": "absent", "envFile": str(world.project / "server.env")}
+    editor = await in_memory({"go": [edit("other.env"), edit("server.env")]}, {"mcpServers": {"a": server}})
+    editor.answer_with = "reject"
+    thread = await editor.open()
+    await thread.prompt("hello")
+    await thread.set("mode", "accept_edits")
+    assert await settlements(thread, "go") == "+grant -user"
+
+
 async def test_always_covers_its_scope_in_every_thread_until_it_is_revoked(world, in_memory):
     script = {
         "first": [run("git status -s"), edit("a")],

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -26,10 +27,10 @@ from trunkline.config.hosts import oauth
 from trunkline.config.hosts.confinement import confinement
 from trunkline.config.hosts.host import Host
 from trunkline.config.hosts.references import in_our_spelling
-from trunkline.config.hosts.tables import letters, table, without_nulls
+from trunkline.config.hosts.tables import items, letters, table, without_nulls
 from trunkline.config.servers.checks import check_server
 from trunkline.config.servers.paths import with_paths_settled
-from trunkline.config.syntax import read_env_file
+from trunkline.config.syntax import env_file_path, read_env_file
 from trunkline.config.variables import Variables
 from trunkline.validation import Invalid, Written
 
@@ -172,6 +173,13 @@ def read_server(
     return server
 
 
+def env_files_of(written: dict[str, Any], variables: Variables) -> Iterator[Path]:
+    """Of an entry that is broken too, since making the file may be all that it takes to start it."""
+    for name in filter(None, [*items(written, "envFile"), *items(written, "env_file")]):
+        with suppress(ConfigError):
+            yield env_file_path(name, variables)
+
+
 def refused(where: str, reason: str) -> RefusedServer:
     return RefusedServer(
         f"{where}: it is not started, since {reason}, which Trunkline cannot do. Leave it to that host."
@@ -180,8 +188,8 @@ def refused(where: str, reason: str) -> RefusedServer:
 
 def _resolve(server: ServerConfig, sources: Sources, variables: Variables) -> ServerConfig:
     env = {name: variables.expand_env_value(value) for name, value in server.env.items()}
-    if env_file := variables.expand(sources.env_file):
-        env = read_env_file(variables.workspace / os.path.expanduser(env_file)) | env
+    if variables.expand(sources.env_file):
+        env = read_env_file(sources.env_file, variables) | env
     command = server.command if server.type in (None, "stdio") else None
     url = server.url if server.type != "stdio" else None
     program, *leading_args = _words(variables.expand(command or ""))

@@ -70,5 +70,5 @@ def as_host_starts(host: Host, name: str, entry: Table, place: ServerPlace, fold
     env = host.environment.given(os.environ)
     env |= {it: os.environ[it] for it in items(entry, host.environment.names_key or "") if it in os.environ}
     for env_file in items(entry, "envFile"):
-        env |= read_env_file(folder / os.path.expanduser(variables.expand(env_file)))
+        env |= read_env_file(env_file, variables)
     return EntryStart(name, words, env | own, folder / os.path.expanduser(cwd))

@@ -29,12 +29,12 @@ def allow_many_sockets():
 
 
 @contextmanager
-def running(command, world):
+def running(command, world, rounds=1):
     """A rival that hangs is killed, which fails the read that waits for it. A failure quotes its stderr."""
     with tempfile.TemporaryFile() as log:
         pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": log}
         with psutil.Popen(command, env=world.env, cwd=world.project, **pipes) as process:
-            watchdog = threading.Timer(LONGEST_TURN_SEC, _kill, [process])
+            watchdog = threading.Timer(LONGEST_TURN_SEC * rounds, _kill, [process])
             watchdog.start()
             try:
                 yield process

@@ -17,10 +17,10 @@ TOKEN = "Bearer bench-0123456789abcdef"
 
 
 @contextmanager
-def remote_server(world):
+def remote_server(world, rounds=1):
     """Yields its origin, once it listens."""
     port = free_port()
-    with running(program("http_echo_server", port), world) as process, closing(Http(process, port)):
+    with running(program("http_echo_server", port), world, rounds) as process, closing(Http(process, port)):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -31,7 +31,7 @@ def trunkline_to(world, url, config="config.json"):
 
 
 def measure(plan):
-    with scratch_world() as world, remote_server(world) as origin:
+    with scratch_world() as world, remote_server(world, plan.rounds) as origin:
         return measure_each(plan, world, _commands(world, origin), None)
 
 

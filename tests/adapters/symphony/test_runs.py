@@ -72,6 +72,7 @@ async def test_a_search_gives_no_sign_of_a_file_that_may_not_be_read(world, laun
 
 async def test_only_memory_that_outlasts_the_session_asks_first(world, launch, model):
     configure(world, learning={"enabled": True})
+    model.aside = {"text": '{"observations": []}'}  # Its review of a run would use up a step of the script.
     notes = [builtin("memory", action="add", target=it, text="Prefers tabs") for it in ("memory", " user")]
     editor = await launch(*SYMPHONY)
     for answer, is_kept in (("reject", False), ("allow_once", True)):

@@ -40,7 +40,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.script = {}
         self.requests = []
         self.released = threading.Event()
-        self._aside = aside
+        self.aside = aside
         self._played = Counter()
 
     def __enter__(self):
@@ -59,8 +59,8 @@ class ScriptedModel(ThreadingHTTPServer):
         return [tool.full_name for tool in tools_of(self.requests[-1])]
 
     def step_for(self, request):
-        if self._aside and is_aside(request):
-            return self._aside
+        if self.aside and is_aside(request):
+            return self.aside
         self.requests.append(request)
         prompts = reversed(said_by("user", request))
         phrase = next((phrase for prompt in prompts for phrase in self.script if phrase in prompt), None)

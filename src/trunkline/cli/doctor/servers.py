@@ -20,6 +20,7 @@ from trunkline.cli.doctor.diagnosis import (
     split_diagnostics,
     unstartable,
 )
+from trunkline.cli.listing import counted
 from trunkline.config.entries import BrokenServer, ExtensionServer, ServerConfig, ServerEntry
 from trunkline.events.record import Json
 from trunkline.hub.servers.pool import ServerPool
@@ -91,7 +92,7 @@ def _judge(server: Server, config: ServerConfig, diagnostics: str) -> Diagnosis:
         diagnosis = _explain(fault, server.target, diagnostics, stray)
         return replace(diagnosis, kind=fault.kind, stderr=stderr)
     listing = server.listing
-    tools = f"{len(listing.tools)} tool{'' if len(listing.tools) == 1 else 's'}"
+    tools = counted(len(listing.tools), "tool")
     if config.start == "on_use":
         tools += "; a gateway starts it only at its first use"
     if flaws := [*server.problems, *listing.repairs(with_rewrites=config.check_schemas)]:

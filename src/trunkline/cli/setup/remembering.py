@@ -12,6 +12,7 @@ import click
 from msgspec import Struct
 
 from trunkline import __version__
+from trunkline.cli.listing import counted
 from trunkline.config.hosts.host import Host
 from trunkline.config.secrets import secrets_in, secrets_in_arguments
 from trunkline.events.record import Json
@@ -150,6 +151,6 @@ class _Visit:
 
     def _report(self, server: str, tools: int = 0, problem: str | None = None) -> None:
         self._has_worked &= problem is None
-        found = f"not remembered: {problem}" if problem else f"{tools} tool{'' if tools == 1 else 's'}"
+        found = f"not remembered: {problem}" if problem else counted(tools, "tool")
         line = inert(one_line(REDACTOR.text(f"{server}: {found}"), 400))
         click.secho(f"  {line}", fg="yellow" if problem else None)

@@ -32,6 +32,10 @@ def claude_folder() -> Path:
     return _folder("CLAUDE_CONFIG_DIR", ".claude")
 
 
+def _gemini_folder() -> Path:
+    return _folder("GEMINI_CLI_HOME", "") / ".gemini"
+
+
 def _opencode_file() -> Path:
     commented = _folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.jsonc"
     return commented if os.path.exists(commented) else commented.with_suffix(".json")
@@ -147,14 +151,14 @@ GEMINI = Host(
     "gemini",
     "Gemini CLI",
     "mcp",
-    lambda: _folder("GEMINI_CLI_HOME", "") / ".gemini/settings.json",
+    lambda: _gemini_folder() / "settings.json",
     "mcpServers",
     spellings="geminicli",
     max_name_length=63 - len("mcp_trunkline_"),
     project_files=(".gemini/settings.json",),
     reference="${NAME}",
     tool_name="mcp_SERVER_TOOL",
-    agent_folders=(lambda: _folder("GEMINI_CLI_HOME", "") / ".gemini", ".gemini"),
+    agent_folders=(_gemini_folder, ".gemini"),
     remote=RemoteEntry({"type": "http"}, login="type /mcp auth NAME in Gemini CLI"),
     environment=Environment(withheld="TOKEN|SECRET|PASSWORD|PASSWD|KEY|AUTH|CREDENTIAL|CREDS|PRIVATE|CERT"),
     handshake=Handshake("gemini-cli-mcp-client", _ROOTS),

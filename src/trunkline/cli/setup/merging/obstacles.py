@@ -40,6 +40,7 @@ def obstacles(
                 f"The server {name!r} is wrapped, so each call would be recorded and asked about twice. "
                 f"Unwrap it first, with `trunkline setup {host.name} --undo --write`."
             )
+    front_matters = dict(_front_matters(originals)) if moving else {}
     for name, original in moving.items():
         if name not in config.servers and (reason := confinement(original)):
             yield f"The server {name!r} cannot move, since {reason}."
@@ -50,7 +51,7 @@ def obstacles(
             yield f"Two of {host.title}'s files say how to start {name!r}. Put that in one of them."
         yield from _hooks(originals, name)
         yield from _agents(originals, name)
-        yield from _agent_files(originals, name)
+        yield from _agent_files(host, front_matters, name)
     if moving and _shuts_us_out(originals, entry):
         yield f"{host.title}'s settings do not let it use a server called 'trunkline'. Allow that first."
 
@@ -98,12 +99,16 @@ def _agents(originals: Originals, server: str) -> Iterator[str]:
             yield f"The agent {agent!r} has rules for {server!r}. Repeat them for trunkline_{server}__."
 
 
-def _agent_files(originals: Originals, server: str) -> Iterator[str]:
+def _front_matters(originals: Originals) -> Iterator[tuple[Path, str]]:
+    for file in originals.settings.agent_files():
+        if front := _FRONT_MATTER.match(read_text(file)):
+            yield file, _HARMLESS_KEYS.sub("", front[1])
+
+
+def _agent_files(host: Host, front_matters: Mapping[Path, str], server: str) -> Iterator[str]:
     """The front matter of a subagent or a skill goes by the tools' names too."""
-    host = originals.host
     old, new = host.name_of(server, "") or "", f"{host.name_of('trunkline', server)}__"
     named = re.compile(rf"(?<![\w-])({re.escape(old)}|{re.escape(old.removesuffix('__'))}(?![\w-]))")
-    for file in originals.settings.agent_files():
-        front = _FRONT_MATTER.match(read_text(file))
-        if front and named.search(settings := _HARMLESS_KEYS.sub("", front[1])) and new not in settings:
+    for file, settings in front_matters.items():
+        if named.search(settings) and new not in settings:
             yield f"{file} names tools of {server!r}, which would begin with {new}. Add those names too."
